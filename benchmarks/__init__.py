@@ -1,0 +1,1 @@
+"""softcann's benchmarks. docs/performance.md gives the method."""
