@@ -1,0 +1,1 @@
+"""The public Tensor, and the operators as array functions."""

@@ -1,0 +1,143 @@
+"""Handing a view's memory to NumPy and, through DLPack, to other libraries."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from softcann import dtypes
+from softcann.backends import backend_for
+from softcann.chips import NO_CHIP
+from softcann.dtypes import DType, Kind
+from softcann.errors import AclnnError
+from softcann.interop import dlpack
+from softcann.ops.copy import INPLACE_COPY
+from softcann.ops.operator import plan
+from softcann.views import ArrayInterface, Layout, View, strided
+
+_NUMPY_TYPES = {
+    **{
+        dtype: f"ml_dtypes.{dtype}"
+        for dtype in dtypes.named("bfloat16 float8_e5m2 float8_e4m3fn int4 uint1 complex32")
+    },
+    **{dtype: f"en_dtypes.{dtype}" for dtype in dtypes.named("hifloat8 float4_e1m2")},
+    dtypes.float4_e2m1: "ml_dtypes.float4_e2m1fn",
+    dtypes.float8_e8m0: "ml_dtypes.float8_e8m0fnu",
+}
+
+
+def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    """A quantised type, which has no scale here, is its plain integer."""
+    module, name = _NUMPY_TYPES.get(dtype, f"numpy.{dtype.name.removeprefix('q')}").split(".")
+    try:
+        scalar_type: type = getattr(importlib.import_module(module), name)
+        return np.dtype(scalar_type)
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError(
+            f"NumPy needs {module} to hold {dtype}. Install the extra softcann[en-dtypes], "
+            "or cast to float32, or take the bytes with tobytes().",
+            name=module,
+        ) from None
+
+
+def copied(view: View, dtype: DType | None = None, width_bits: int | None = None) -> View:
+    """A row-major copy, whatever the chip in force would say."""
+    layout = strided(
+        dtype or view.layout.dtype, view.layout.shape, width_bits=width_bits, device=view.layout.device
+    )
+    owner, address = backend_for(layout.device).allocate(layout)
+    result = View(layout, address, owner)
+    plan(INPLACE_COPY, NO_CHIP, layout, view.layout).run([result, view])
+    return result
+
+
+def _raw(view: View) -> np.ndarray[Any, Any]:
+    """The elements of a view of whole bytes, as an array of void."""
+    layout = view.layout
+    strides = tuple(stride // 8 for stride in layout.stride_bits)
+    # NumPy takes a null address to mean that there is no data, even for an empty array.
+    address = view.address + layout.offset_bits // 8 or 64
+    return np.asarray(
+        ArrayInterface(address, layout.width_bits // 8, layout.shape, strides, view.writable, view.owner)
+    )
+
+
+def to_numpy(view: View) -> np.ndarray[Any, Any]:
+    dtype = numpy_dtype(view.layout.dtype)
+    return _raw(view if view.layout.width_bits >= 8 else copied(view, width_bits=8)).view(dtype)
+
+
+def to_bytes(view: View) -> bytes:
+    layout = view.layout
+    if not layout.is_contiguous or layout.dtype.bits < 8:
+        view = copied(view)
+    start, end = view.layout.reach_bytes
+    return _raw(View.of(view, strided(dtypes.uint8, (end - start,), offset_bits=8 * start))).tobytes()
+
+
+def reinterpreted(layout: Layout, dtype: DType) -> Layout:
+    """The same bits as another dtype. If the widths differ, the last dim grows or shrinks."""
+    shape, strides, width = layout.shape, layout.stride_bits, dtype.bits
+    if width == layout.dtype.bits:
+        width = layout.width_bits
+    elif width != layout.width_bits:
+        *outer, length = shape or (1,)
+        if (
+            length > 1 and layout.size and strides[-1] != layout.width_bits
+        ) or length * layout.width_bits % width:
+            raise AclnnError(
+                f"To view {layout.dtype} as {dtype}, the last dim must be contiguous and hold a whole number "
+                f"of {width}-bit elements; the shape is {list(shape)}. Copy or pad the tensor."
+            )
+        shape, strides = (*outer, length * layout.width_bits // width), (*strides[:-1], width)
+    moves = [stride for length, stride in zip(shape, strides, strict=True) if length > 1]
+    if any(bits % min(width, 8) for bits in (layout.offset_bits, *moves)):
+        raise AclnnError(
+            f"These {layout.dtype} rows do not start where a {dtype} can. Copy the tensor first."
+        )
+    if width == layout.width_bits:
+        return strided(
+            dtype,
+            shape,
+            strides,
+            layout.offset_bits,
+            width,
+            layout.format,
+            layout.storage_shape,
+            layout.device,
+        )
+    return strided(dtype, shape, strides, layout.offset_bits, width, device=layout.device)
+
+
+def _is_shareable(layout: Layout) -> bool:
+    """Whether DLPack's consumers can take a layout. A negative stride would abort PyTorch."""
+    item_bits = max(layout.dtype.bits, 8)
+    strides = [stride for length, stride in zip(layout.shape, layout.stride_bits, strict=True) if length > 1]
+    if layout.dtype.bits < 8 and strides and strides.pop() != layout.dtype.bits:
+        return False
+    is_whole = not layout.offset_bits % 8 and not any(stride % item_bits for stride in strides)
+    return is_whole and layout.width_bits == layout.dtype.bits and min(layout.stride_bits, default=0) >= 0
+
+
+def to_dlpack(view: View, max_version: tuple[int, int] | None, copy: bool | None) -> object:
+    """NumPy builds the capsule and keeps the memory alive; only the element type is set here."""
+    layout, dtype = view.layout, view.layout.dtype
+    per_byte = max(8 // dtype.bits, 1)
+    if dtype not in dlpack.TYPE_CODES:
+        remedy = f"{dtype.name[1:]}" if dtype.kind is Kind.QUANTISED else "uint8"
+        raise BufferError(f"DLPack has no code for {dtype}. Export view('{remedy}'), or cast to float32.")
+    if (layout.shape or (1,))[-1] % per_byte:
+        raise BufferError(
+            f"DLPack takes {dtype} in whole bytes, but the shape is {list(layout.shape)}. Pad it."
+        )
+    can_say_read_only = max_version is not None and max_version[0] >= 1
+    if copy or not _is_shareable(layout) or not (view.writable or can_say_read_only):
+        if copy is False:
+            raise BufferError("This tensor's strides, or its being read-only, need a copy. Allow one.")
+        view = copied(view)
+    carrier = dtypes.complex128 if dtype.bits > 64 else dtypes.BY_NAME[f"uint{dtype.bits * per_byte}"]
+    array = to_numpy(View.of(view, reinterpreted(view.layout, carrier)))
+    capsule = array.__dlpack__(max_version=max_version)
+    tensor, _ = dlpack.open_capsule(capsule)
+    tensor.code, tensor.bits, tensor.lanes = dlpack.TYPE_CODES[dtype], dtype.bits, per_byte
+    return capsule

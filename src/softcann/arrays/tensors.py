@@ -1,0 +1,246 @@
+"""The public Tensor, and the ways to make one."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from softcann import dtypes
+from softcann.arrays import exports
+from softcann.backends import backend_for
+from softcann.dtypes import DType, DTypeLike, Kind, resolve
+from softcann.errors import AclnnError
+from softcann.interop import bytes_of, dlpack, view_of
+from softcann.views import Format, Shape, View, integers, strided
+
+_SHOWN_AT_EACH_END = 3
+
+
+class Tensor(View):
+    """A strided view of memory, in any of CANN's dtypes. Sub-byte types are packed."""
+
+    __slots__ = ("__weakref__",)
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.layout.shape)
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    @property
+    def nbytes(self) -> int:
+        """The length of `tobytes()`."""
+        return -(-self.size * self.dtype.bits // 8)
+
+    @property
+    def strides(self) -> Shape:
+        """In elements."""
+        return tuple(map(self._in_elements, self.layout.stride_bits))
+
+    @property
+    def offset(self) -> int:
+        """In elements, from the start of the buffer or array that the tensor was made over."""
+        return self._in_elements(self.layout.offset_bits)
+
+    def _in_elements(self, bits: int) -> int:
+        if bits % self.layout.width_bits:
+            raise AclnnError("This tensor's strides or offset are not whole elements. Ask numpy() for bytes.")
+        return bits // self.layout.width_bits
+
+    @property
+    def format(self) -> Format:
+        return self.layout.format
+
+    @property
+    def storage_shape(self) -> Shape:
+        return self.shape if self.layout.storage_shape is None else self.layout.storage_shape
+
+    @property
+    def device(self) -> str:
+        return self.layout.device
+
+    @property
+    def T(self) -> "Tensor":
+        return Tensor.of(self, self.layout.restrided(self.shape[::-1], self.layout.stride_bits[::-1]))
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        """The same memory of a contiguous tensor, in another shape. One dim may be -1."""
+        dims = integers(shape[0] if len(shape) == 1 else shape, "shape")
+        if dims.count(-1) == 1 and (known := -math.prod(dims)):
+            dims = tuple(self.size // known if length == -1 else length for length in dims)
+        if math.prod(dims) != self.size or not self.layout.is_contiguous:
+            raise AclnnError(
+                f"Cannot view shape {self.shape} as {dims}: it takes a contiguous tensor of that size."
+            )
+        return Tensor.of(self, self.layout.restrided(dims))
+
+    def view(self, dtype: DTypeLike) -> "Tensor":
+        """The same bits as another dtype. If the widths differ, the last dim grows or shrinks."""
+        return Tensor.of(self, exports.reinterpreted(self.layout, resolve(dtype)))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A 0-d tensor has no length.")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self._readable())
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        """A view, by integers, slices, None and an ellipsis."""
+        keys = list(key) if isinstance(key, tuple) else [key]
+        at = next((at for at, each in enumerate(keys) if each is ...), len(keys))
+        unnamed = self.ndim - sum(each is not None and each is not ... for each in keys)
+        if unnamed < 0:
+            raise IndexError(f"Too many indices for shape {self.shape}.")
+        keys[at : at + 1] = [slice(None)] * unnamed
+        axes = zip(self.shape, self.layout.stride_bits, strict=True)
+        shape, strides, moved_bits = [], [], 0
+        for each in keys:
+            length, stride = (1, 0) if each is None else next(axes)
+            picked: Any = range(length)[slice(None) if each is None else each]
+            if isinstance(picked, range):
+                shape.append(len(picked))
+                strides.append(stride * (picked.step if len(picked) > 1 else 1))
+                picked = picked.start if picked else 0
+            moved_bits += picked * stride
+        return Tensor.of(self, self.layout.restrided(tuple(shape), tuple(strides), moved_bits))
+
+    def tobytes(self) -> bytes:
+        """Row-major, with sub-byte types packed as on Ascend: the earlier element in the lower bits."""
+        return exports.to_bytes(self)
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """An array over the same memory; for a packed type, a copy with one element a byte."""
+        return exports.to_numpy(self)
+
+    def torch(self) -> Any:
+        """A PyTorch tensor over the same memory; a copy if that is read-only or has a negative stride."""
+        import torch
+
+        return torch.from_dlpack(self.__dlpack__())
+
+    def tolist(self) -> Any:
+        return self._readable().tolist()
+
+    def _readable(self) -> np.ndarray[Any, Any]:
+        """The exact values, in a type that NumPy has by itself."""
+        dtype = self.dtype
+        if dtype in dtypes.named("base14 quantised"):
+            return self.numpy()
+        wider = {Kind.FLOAT: dtypes.float32, Kind.COMPLEX: dtypes.complex64}.get(dtype.kind, dtypes.int8)
+        return exports.to_numpy(exports.copied(self, wider))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False and self.layout.width_bits < 8:
+            raise ValueError(f"NumPy cannot hold packed {self.dtype} without a copy.")
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError(f"The tensor is on {self.device}, and is not copied between devices.")
+        return exports.to_dlpack(self, max_version, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU, 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = bytearray(self.tobytes())
+        return _unpickle, (data, self.dtype.name, self.shape, self.format.name)
+
+    def __repr__(self) -> str:
+        # Of a large tensor only the edges are converted, with one element between them to be left out.
+        edge, shown = _SHOWN_AT_EACH_END, self.size <= 1000
+        values = self._readable() if shown else self._edges(0)
+        text = np.array2string(
+            values, separator=", ", prefix="Tensor(", threshold=1000 * shown, edgeitems=edge
+        )
+        return f"Tensor({text}, dtype={self.dtype}{'' if shown and self.size else f', shape={self.shape}'})"
+
+    def _edges(self, axis: int) -> np.ndarray[Any, Any]:
+        edge = _SHOWN_AT_EACH_END
+        if axis == self.ndim:
+            return self._readable()
+        if self.shape[axis] <= 2 * edge + 1:
+            return self._edges(axis + 1)
+        ends = (self[(*[slice(None)] * axis, end)] for end in (slice(edge + 1), slice(-edge, None)))
+        return np.concatenate([end._edges(axis + 1) for end in ends], axis)
+
+
+def _unpickle(data: bytearray, dtype: str, shape: Shape, format: str) -> Tensor:
+    return frombuffer(data, dtype, shape, format=format, storage_shape=shape)
+
+
+def tensor(array: object) -> Tensor:
+    """A Tensor over an array's memory, which it keeps alive."""
+    return array if isinstance(array, Tensor) else Tensor.of(view_of(array))
+
+
+def empty(
+    shape: int | Iterable[int],
+    dtype: DTypeLike,
+    *,
+    format: Format | str = Format.ND,
+    storage_shape: Iterable[int] | None = None,
+) -> Tensor:
+    """A new row-major tensor, whose values are not set."""
+    dims = integers(shape, "shape")
+    storage = dims if storage_shape is None else integers(storage_shape, "storage_shape")
+    layout = strided(resolve(dtype), dims, None, 0, None, Format.resolve(format), storage)
+    whole = layout if math.prod(storage) <= layout.size else layout.dense(shape=storage)
+    owner, address = backend_for(layout.device).allocate(whole)
+    return Tensor(layout, address, owner)
+
+
+def frombuffer(
+    buffer: object,
+    dtype: DTypeLike,
+    shape: int | Iterable[int],
+    strides: Iterable[int] | None = None,
+    offset: int = 0,
+    *,
+    format: Format | str = Format.ND,
+    storage_shape: Iterable[int] | None = None,
+) -> Tensor:
+    """A Tensor over a buffer's bytes. `strides` and `offset` count elements."""
+    memory, size_bytes = bytes_of(buffer, "buffer")
+    element, dims = resolve(dtype), integers(shape, "shape")
+    capacity = size_bytes * 8 // element.bits
+    storage = (capacity,) if storage_shape is None else integers(storage_shape, "storage_shape")
+    stride_bits = None if strides is None else tuple(n * element.bits for n in integers(strides, "strides"))
+    (offset,) = integers([offset], "offset")
+    layout = strided(
+        element,
+        dims,
+        stride_bits,
+        offset * element.bits,
+        None,
+        Format.resolve(format),
+        storage,
+        memory.layout.device,
+    )
+    low, high = (bits // element.bits for bits in layout.reach_bits)
+    if low < 0 or max(high, math.prod(storage)) > capacity:
+        raise AclnnError(
+            f"The view reaches elements {low} to {high - 1} of a storage of {math.prod(storage)}, but the "
+            f"buffer's {size_bytes} bytes hold {capacity} of {element}. Check the shape, strides and offset."
+        )
+    return Tensor.of(memory, layout)

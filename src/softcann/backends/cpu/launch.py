@@ -1,0 +1,158 @@
+"""From Python to a kernel, through built-in functions that are themselves traced and compiled.
+
+A ctypes call costs several times what a small cast does. A launch is therefore a real built-in function,
+bound to a table of 64-bit words that describes the job.
+"""
+
+import ctypes
+from array import array
+from collections.abc import Callable
+from typing import Any
+
+from softcann.backends import llvm
+from softcann.backends.cpu import pool
+from softcann.backends.cpu.threads import STATE, get_num_threads
+from softcann.backends.cpu.tiling import Piece, plan_loops
+from softcann.backends.job import Job
+from softcann.kernels.expression import is_idempotent
+from softcann.kernels.function import WORD_BYTES, Function, new_module
+from softcann.kernels.loops import Loop, build_loop
+from softcann.kernels.vector import S64
+from softcann.views import Layout
+
+_BYTES_PER_THREAD = 96 << 10  # less is done before another core has heard of it
+_UNLOCKED_BYTES = 32 << 10  # less is done sooner than Python's lock could change hands
+
+# A table starts with these words. Then come three for each operand that is checked for overlap: where its
+# bytes start and end, and the distance from the output's address at which it may run in place.
+_KERNEL, _UNITS, _THREADS, _UNLOCKS, _CHECKED, _RANGES = range(6)
+_NEVER = 1 << 62
+
+_PYTHON_SYMBOLS = (
+    "PyBool_FromLong",
+    "PyBytes_AsString",
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyLong_AsVoidPtr",
+    "PyLong_FromVoidPtr",
+    *pool.PYTHON_SYMBOLS,
+)
+_METH_O, _METH_FASTCALL = 0x08, 0x80
+
+
+def _launch(function: Function) -> None:
+    bound, arguments, operands = function.arguments
+    table = function.invoke("PyBytes_AsString", bound, result=S64)
+    addresses = function.address_of(function.builder.alloca(operands.llvm.type, operands.llvm))
+    with function.count(0, operands) as index:
+        address = function.invoke("PyLong_AsVoidPtr", function.word(arguments, index), result=S64)
+        function.store(addresses + index * WORD_BYTES, address)
+    output, checked = function.word(addresses, 0), function.word(table, _CHECKED)
+    with function.count(1, checked) as index:
+        distance = function.word(addresses, index) - output
+        start, end, in_place = (function.word(table, index * 3 + _RANGES + field) for field in range(3))
+        meets = (distance + start < function.word(table, _RANGES + 1)) & (
+            distance + end > function.word(table, _RANGES)
+        )
+        with function.when(meets & distance.differs(in_place)):
+            function.finish(function.invoke("PyBool_FromLong", function.constant(0), result=S64))
+    threads = function.word(table, _THREADS).at_most(function.load(function.constant(STATE + pool.THREADS)))
+    with function.when(threads > 1):
+        function.invoke("start_workers", threads)
+    unlocks, saved = function.word(table, _UNLOCKS).differs(0), function.variable(0)
+    with function.when(unlocks):
+        saved.set(function.invoke("PyEval_SaveThread", result=S64))
+    schedule = table + (checked * 3 + _RANGES) * WORD_BYTES
+    function.invoke(
+        "run", function.word(table, _KERNEL), schedule, addresses, function.word(table, _UNITS), threads
+    )
+    with function.when(unlocks):
+        function.invoke("PyEval_RestoreThread", saved.get())
+    function.finish(function.invoke("PyBool_FromLong", function.constant(1), result=S64))
+
+
+def _array_address(function: Function) -> None:
+    # NumPy's ABI puts an array's data pointer straight after the object header.
+    data = function.load(function.arguments[1] + object.__basicsize__)
+    function.finish(function.invoke("PyLong_FromVoidPtr", data, result=S64))
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("documentation", ctypes.c_char_p),
+    )
+
+
+def _compile_builtins() -> list[_MethodDefinition]:
+    target = llvm.host_target()
+    module = new_module(target)
+    pool.add_pool(module, target, STATE)
+    _launch(Function(module, target, "launch", 3, returns=True))
+    _array_address(Function(module, target, "array_address", 2, returns=True))
+    symbols = {
+        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _PYTHON_SYMBOLS
+    }
+    launch, address = llvm.load(module, "launch", "array_address", symbols=symbols)
+    definitions = [
+        _MethodDefinition(b"launch", launch, _METH_FASTCALL),
+        _MethodDefinition(b"address", address, _METH_O),
+    ]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definitions))  # built-ins point into them, to the very end
+    return definitions
+
+
+_LAUNCH, _ARRAY_ADDRESS = _compile_builtins()
+_bind = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.POINTER(_MethodDefinition), ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+array_address: Callable[[Any], int] = _bind(_ARRAY_ADDRESS, None, None)
+"""The data pointer of a NumPy array. Nothing else may be passed."""
+
+_kernels: dict[Loop, int] = {}
+
+
+def _kernel(loop: Loop) -> int:
+    if loop not in _kernels:
+        with llvm.LOCK:
+            name = f"{loop.shape_name}_{len(_kernels)}"
+            if loop not in _kernels:
+                (_kernels[loop],) = llvm.load(build_loop(loop, llvm.host_target(), name), name)
+    return _kernels[loop]
+
+
+def _in_place_distance(job: Job, layout: Layout) -> int:
+    distance, spare_bits = divmod(job.output.offset_bits - layout.offset_bits, 8)
+    return (
+        distance
+        if not spare_bits and is_idempotent(job.expression) and job.matches_output(layout)
+        else _NEVER
+    )
+
+
+def _bind_piece(job: Job, piece: Piece) -> Callable[..., bool]:
+    units = piece.schedule.units
+    threads = (
+        min(units, job.threads or units, piece.traffic_bytes // _BYTES_PER_THREAD)
+        if piece.is_divisible
+        else 1
+    )
+    checked = job.layouts if job.checks_overlap else ()
+    table = array(
+        "q", [_kernel(piece.loop), units, threads, piece.traffic_bytes > _UNLOCKED_BYTES, len(checked)]
+    )
+    for layout in checked:
+        table.extend([*layout.reach_bytes, _in_place_distance(job, layout)])
+    table.extend(piece.schedule.words())
+    return _bind(_LAUNCH, table.tobytes(), None)  # type: ignore[no-any-return]
+
+
+def prepare(job: Job) -> Callable[..., bool]:
+    get_num_threads()  # settles the default, which launches read
+    launches = [_bind_piece(job, piece) for piece in plan_loops(job, llvm.host_target())]
+    if len(launches) == 1:
+        return launches[0]
+    return lambda *addresses: all(launch(*addresses) for launch in launches)

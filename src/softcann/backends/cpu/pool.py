@@ -1,0 +1,196 @@
+"""Worker threads, as native code: they share out a launch's units without Python or its lock.
+
+Each worker has a slot. The caller deals the units into equal ranges, one a slot, so that a thread meets the
+same memory from call to call; a thread that finishes early takes from the others. Workers enter through a
+gate that the caller closes once no unit is left, so one that wakes late holds nobody up. A worker stays
+awake for a moment after a job, then sleeps on a lock. Every shared word is accessed sequentially consistently
+or under the gate, which is what weakly ordered processors need.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+
+from softcann.kernels.function import Function
+from softcann.kernels.target import Target
+from softcann.kernels.vector import S32, S64, Operand, Vector, llvm_type
+
+MAXIMUM_THREADS = 256
+_LINE = 128  # bytes between words that different threads write
+
+# Byte offsets in the shared state.
+THREADS, _STARTED, _BUSY = 0, 8, 16
+_GATE = _LINE  # bit 0 is set while it is open; the other bits count the workers inside
+_KERNEL, _SCHEDULE, _ADDRESSES, _PARTICIPANTS = (_LINE + 8 * word for word in range(1, 5))
+_SLOTS = 2 * _LINE
+_NEXT, _END, _MOOD, _LOCK = 0, 8, _LINE, _LINE + 8  # within a slot
+STATE_BYTES = _SLOTS + MAXIMUM_THREADS * 2 * _LINE
+
+_AWAKE, _CALLED, _ASLEEP = range(3)
+_SPINS = 4000  # about 100 microseconds
+
+PYTHON_SYMBOLS = (
+    "PyThread_allocate_lock",
+    "PyThread_acquire_lock",
+    "PyThread_acquire_lock_timed",
+    "PyThread_release_lock",
+    "PyThread_start_new_thread",
+)
+
+
+class _PoolFunction(Function):
+    def __init__(self, module: Any, target: Target, state: int, name: str, arguments: int) -> None:
+        super().__init__(module, target, name, arguments)
+        self.llvm.attributes.add("noinline")
+        self.state = self.constant(state)
+
+    def slot(self, number: Operand) -> Vector:
+        return self.state + _SLOTS + self.state.like(number) * (2 * _LINE)
+
+    def read(self, address: Vector) -> Vector:
+        return Vector(
+            self, self.builder.load_atomic(self.pointer(address), "seq_cst", 8, typ=llvm_type(S64)), S64
+        )
+
+    def update(self, operation: str, address: Vector, value: int) -> Vector:
+        """Change a word atomically, and return what it held."""
+        llvm = self.builder.atomic_rmw(operation, self.pointer(address), self.constant(value).llvm, "seq_cst")
+        return Vector(self, llvm, S64)
+
+    def replaces(self, address: Vector, expected: int, value: int) -> Vector:
+        words = self.constant(expected).llvm, self.constant(value).llvm
+        outcome = self.builder.cmpxchg(self.pointer(address), *words, "seq_cst", "seq_cst")
+        return Vector(self, self.builder.extract_value(outcome, 0), S64).equals(expected)
+
+    def spin_until(self, address: Vector, wanted: int) -> None:
+        """Wait for a word to take a value, but only for a moment."""
+        spins = self.variable(0)
+        with self.loop() as leave_if:
+            leave_if(self.read(address).equals(wanted) | (spins.get() >= _SPINS))
+            spins.set(spins.get() + 1)
+            if self.target.is_x86:
+                self.invoke("llvm.x86.sse2.pause")
+            elif self.target.is_arm:
+                self.invoke("llvm.aarch64.isb", self.constant(15, S32))
+
+    def run_unit(self, kernel: Vector, schedule: Vector, addresses: Vector, unit: Vector) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [llvm_type(S64)] * 3)
+        callee = self.builder.inttoptr(kernel.llvm, signature.as_pointer())
+        self.builder.call(callee, [schedule.llvm, addresses.llvm, unit.llvm])
+
+    @contextmanager
+    def running_kernels(self) -> Iterator[None]:
+        """Use IEEE's default mode, whatever another library chose for this thread, and fence at the end."""
+        if self.target.is_x86:
+            saved, default = self.reserve(1), self.reserve(1)
+            self.call("llvm.x86.sse.stmxcsr", ir.VoidType(), self.pointer(saved))
+            is_unusual = (self.load(saved, S32) & ~0x3F).differs(0x1F80)  # the low bits are only flags
+            with self.when(is_unusual):
+                self.store(default, self.constant(0x1F80, S32))
+                self.call("llvm.x86.sse.ldmxcsr", ir.VoidType(), self.pointer(default))
+            yield
+            with self.when(is_unusual):
+                self.call("llvm.x86.sse.ldmxcsr", ir.VoidType(), self.pointer(saved))
+            self.invoke("llvm.x86.sse.sfence")
+        elif self.target.is_arm:
+            saved = self.invoke("llvm.aarch64.get.fpcr", result=S64)
+            with self.when(saved.differs(0)):
+                self.invoke("llvm.aarch64.set.fpcr", self.constant(0))
+            yield
+            with self.when(saved.differs(0)):
+                self.invoke("llvm.aarch64.set.fpcr", saved)
+        else:
+            yield
+
+
+def add_pool(module: Any, target: Target, state: int) -> None:
+    """Define `start_workers(threads)` and `run(kernel, schedule, addresses, units, threads)`."""
+    _take_units(_PoolFunction(module, target, state, "take_units", 1))
+    _work(_PoolFunction(module, target, state, "work", 1))
+    _start_workers(_PoolFunction(module, target, state, "start_workers", 1))
+    _run(_PoolFunction(module, target, state, "run", 5))
+
+
+def _take_units(function: _PoolFunction) -> None:
+    (number,) = function.arguments
+    kernel, schedule, addresses, participants = (
+        function.load(function.state + field) for field in (_KERNEL, _SCHEDULE, _ADDRESSES, _PARTICIPANTS)
+    )
+    with (
+        function.when(number < participants),
+        function.running_kernels(),
+        function.count(number, number + participants) as turn,
+        function.loop() as leave_if,
+    ):
+        slot = function.slot(turn % participants)
+        unit = function.update("add", slot + _NEXT, 1)
+        leave_if(unit >= function.load(slot + _END))
+        function.run_unit(kernel, schedule, addresses, unit)
+    function.finish()
+
+
+def _work(function: _PoolFunction) -> None:
+    (number,) = function.arguments
+    slot, gate = function.slot(number), function.state + _GATE
+    with function.loop():
+        function.spin_until(slot + _MOOD, _CALLED)
+        with function.when(function.replaces(slot + _MOOD, _AWAKE, _ASLEEP)):
+            function.invoke("PyThread_acquire_lock", function.load(slot + _LOCK), function.constant(1, S32))
+        function.update("xchg", slot + _MOOD, _AWAKE)
+        with function.when((function.update("add", gate, 2) & 1).differs(0)):
+            function.invoke("take_units", number)
+        function.update("sub", gate, 2)
+    function.finish()
+
+
+def _start_workers(function: _PoolFunction) -> None:
+    """Called with Python's lock held. Slot 0 is the caller's, and has a lock but no thread."""
+    (threads,) = function.arguments
+    started = function.state + _STARTED
+    with function.loop() as leave_if:
+        number = function.load(started)
+        leave_if(number >= threads)
+        lock = function.invoke("PyThread_allocate_lock", result=S64)
+        leave_if(lock.equals(0))
+        function.invoke("PyThread_acquire_lock", lock, function.constant(1, S32))
+        function.store(function.slot(number) + _LOCK, lock)
+        with function.when(number > 0):
+            # If the system refuses a thread, nobody answers at its slot and the others take its units.
+            entry = function.address_of(function.builder.module.globals["work"])
+            function.invoke("PyThread_start_new_thread", entry, number)
+        function.update("add", started, 1)
+    function.finish()
+
+
+def _run(function: _PoolFunction) -> None:
+    kernel, schedule, addresses, units, threads = function.arguments
+    state, gate = function.state, function.state + _GATE
+    threads = threads.at_most(function.read(state + _STARTED))
+    # A caller that finds the pool taken works alone: the cores are busy anyway.
+    with function.when(threads > 1), function.when(function.replaces(state + _BUSY, 0, 1)):
+        fields = {_KERNEL: kernel, _SCHEDULE: schedule, _ADDRESSES: addresses, _PARTICIPANTS: threads}
+        for field, value in fields.items():
+            function.store(state + field, value)
+        with function.count(0, threads) as number:
+            function.store(function.slot(number) + _NEXT, units * number // threads)
+            function.store(function.slot(number) + _END, units * (number + 1) // threads)
+        function.update("or", gate, 1)
+        with function.count(1, threads) as number:
+            slot = function.slot(number)
+            with function.when(function.update("xchg", slot + _MOOD, _CALLED).equals(_ASLEEP)):
+                function.invoke("PyThread_release_lock", function.load(slot + _LOCK))
+        function.invoke("take_units", function.constant(0))
+        function.update("and", gate, ~1)
+        function.spin_until(gate, 0)
+        with function.loop() as leave_if:
+            leave_if(function.read(gate).equals(0))
+            # A worker has lost its core. Nobody releases this lock, so waiting for it is a short sleep.
+            nap = function.load(function.slot(0) + _LOCK), function.constant(50), function.constant(0, S32)
+            function.invoke("PyThread_acquire_lock_timed", *nap)
+        function.update("xchg", state + _BUSY, 0)
+        function.finish()
+    with function.running_kernels(), function.count(0, units) as unit:
+        function.run_unit(kernel, schedule, addresses, unit)
+    function.finish()

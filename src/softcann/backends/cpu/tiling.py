@@ -1,0 +1,202 @@
+"""Choosing a job's loop: which axes its tile spans, how large that is, and how the work divides."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from softcann.backends.job import Axis, Job
+from softcann.kernels.loops import COLUMN, LINE_BYTES, ROW, Loop, Schedule
+from softcann.kernels.target import Target
+from softcann.kernels.tiles import Access
+
+_SMALL_ELEMENTS = (
+    2048  # smaller jobs share a few plain kernels, since compiling would cost more than it saves
+)
+_SHORT_ELEMENTS = 16  # the most that a tile's short axes hold together
+_SPARSEST_WINDOW = 4  # a window's span, as a multiple of the elements that it holds
+_LARGEST_KNOWN_STRIDE = 32
+_UNIT_BYTES = 64 << 10
+_STREAMING_BYTES = 24 << 20  # past the cache, where writing a line without reading it first pays
+
+
+class Piece(NamedTuple):
+    loop: Loop
+    schedule: Schedule
+    traffic_bytes: int
+    is_divisible: bool  # whether no two units write the same byte
+
+
+def plan_loops(job: Job, target: Target) -> list[Piece]:
+    offsets, axes = job.simplified()
+    per_byte = 8 // job.output.width_bits
+    if axes and per_byte > 1 and axes[-1].length > _SMALL_ELEMENTS and (spare := axes[-1].length % per_byte):
+        # Without the elements that share the last byte, long packed rows end on a byte and can use threads.
+        *outer, (length, strides) = axes
+        ends = [at + (length - spare) * stride for at, stride in zip(offsets, strides, strict=True)]
+        return [
+            _plan_piece(job, target, offsets, [*outer, Axis(length - spare, strides)]),
+            _plan_piece(job, target, ends, [*outer, Axis(spare, strides)]),
+        ]
+    return [_plan_piece(job, target, offsets, axes)]
+
+
+def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) -> Piece:
+    widths = [layout.width_bits for layout in job.layouts]
+    elements = math.prod(axis.length for axis in axes)
+    is_small = elements < _SMALL_ELEMENTS
+    outer, tiled, transposed = _assign_axes(axes, widths, is_plain=is_small or job.reduction is not None)
+    tile, lanes = _size_tile(tiled, widths, transposed, is_small, target)
+    accesses = tuple(
+        _access(operand, width, offsets[operand], outer, tiled, tile) for operand, width in enumerate(widths)
+    )
+    # Vectors follow the widest operand's order, so that it is the narrower ones that get shuffled.
+    widest = max(
+        range(len(widths)), key=lambda operand: widths[operand] * all(a.strides[operand] for a in tiled[1:])
+    )
+    order = sorted(
+        range(len(tile)), key=lambda axis: -abs(tiled[axis].strides[widest]) if tile[axis] > 1 else -math.inf
+    )
+    loop = Loop(job.expression, accesses, tile, tuple(order), lanes, job.reduction, job.in_place)
+
+    element_bits = sum(
+        width for operand, width in enumerate(widths) if not operand or tiled[COLUMN].strides[operand]
+    )
+    block = _size_block(loop, tiled, element_bits, transposed is not None)
+    traffic_bytes = elements * element_bits // 8
+
+    def scaled(bits: Sequence[int], steps: int = 1) -> list[int]:
+        return [steps * value // access.unit_bits for value, access in zip(bits, accesses, strict=True)]
+
+    def blocks(side: int) -> tuple[int, list[int]]:
+        length, strides = tiled[side]
+        moves = [block[ROW] * (side == ROW), block[COLUMN] * (side == COLUMN)]
+        return strides[0] * block[side], [length // block[side], *moves, *scaled(strides, block[side])]
+
+    steps = [
+        blocks(COLUMN),
+        blocks(ROW),
+        *((a.strides[0], [a.length, 0, 0, *scaled(a.strides)]) for a in outer),
+    ]
+    schedule = Schedule(
+        (tiled[ROW].length, tiled[COLUMN].length),
+        block,
+        traffic_bytes >= _STREAMING_BYTES,
+        list(zip(scaled(offsets), *(scaled(axis.strides) for axis in tiled), strict=True)),
+        [step for _, step in sorted(steps) if step[0] > 1],
+    )
+    return Piece(loop, schedule, traffic_bytes, not (accesses[0].is_shifted or job.output.overlaps_itself))
+
+
+def _assign_axes(
+    axes: list[Axis], widths: list[int], is_plain: bool
+) -> tuple[list[Axis], list[Axis], int | None]:
+    """The axes outside the kernel's block; the tile's axes; and the input read across the rows, if any."""
+    outer, short = list(axes), list[Axis]()
+    nothing = Axis(1, (0,) * len(widths))
+
+    def is_short(axis: Axis) -> bool:
+        return (
+            axis.length < _SHORT_ELEMENTS and math.prod(a.length for a in (*short, axis)) <= _SHORT_ELEMENTS
+        )
+
+    while not is_plain and len(outer) > 1 and is_short(outer[-1]):
+        short.insert(0, outer.pop())
+    column = outer.pop() if outer else nothing
+    for operand in range(1, 1 if is_plain else len(widths)):
+        while finer := [
+            axis for axis in outer if 0 < abs(axis.strides[operand]) < abs(column.strides[operand])
+        ]:
+            finest = min(finer, key=lambda axis: abs(axis.strides[operand]))
+            outer.remove(finest)
+            if not is_short(finest):
+                return outer, [finest, column, *short], operand
+            short.append(finest)
+    # A block of few short rows would spend its time being located, so a long axis takes their place.
+    row = outer[-1] if outer else nothing
+    if row.length * column.length < _SMALL_ELEMENTS // 4:
+        row = max(reversed(outer), key=lambda axis: axis.length, default=nothing)
+    if outer:
+        outer.remove(row)
+    return outer, [row, column, *short], None
+
+
+def _power_of_two(limit: int) -> int:
+    return 1 << max(limit, 1).bit_length() - 1
+
+
+def _size_tile(
+    tiled: list[Axis], widths: list[int], transposed: int | None, is_small: bool, target: Target
+) -> tuple[tuple[int, ...], int]:
+    """The tile's extents, and the lanes that element functions work on."""
+    narrowest, widest = max(min(widths), 8), max(*widths, 8)
+    lanes = min(target.vector_bits // narrowest, 8 * target.vector_bits // widest)
+    short = [axis.length for axis in tiled[2:]]
+    held = math.prod(short)
+    rows, columns = 1, max(lanes, 4 * target.vector_bits // widest)
+    if transposed is not None:
+        # Whole cache lines on both sides, as far as the code stays small.
+        rows, columns = (_power_of_two(8 * LINE_BYTES // (max(widths[n], 8) * held)) for n in (transposed, 0))
+        rows, columns = (
+            min(rows, _power_of_two(tiled[ROW].length)),
+            min(columns, _power_of_two(tiled[COLUMN].length)),
+        )
+        while rows * columns * held * widest > 64 * target.vector_bits:
+            rows, columns = (rows // 2, columns) if rows * 2 >= columns else (rows, columns // 2)
+    elif short:
+        columns = min(lanes, _power_of_two(32 * target.vector_bits // (widest * held)))
+    elif any(
+        abs(stride) > _SPARSEST_WINDOW * width
+        for stride, width in zip(tiled[COLUMN].strides, widths, strict=True)
+    ):
+        columns = min(lanes, 16)  # elements move one at a time, so a longer tile would only be more code
+    if columns > tiled[COLUMN].length:
+        columns = _power_of_two(tiled[COLUMN].length)
+        if is_small:
+            columns = max(extent for extent in (16, 4, 1) if extent <= columns)
+    elements = rows * columns * held
+    return (rows, columns, *short), min(lanes, elements & -elements)
+
+
+def _access(
+    operand: int, width: int, offset: int, outer: list[Axis], tiled: list[Axis], tile: tuple[int, ...]
+) -> Access:
+    """Which of an operand's strides are small enough to compile in."""
+    bits = [axis.strides[operand] for axis in tiled]
+    known: list[int | None] = [None] * len(tile)
+    held = 1
+    for axis in sorted(range(len(tile)), key=lambda axis: abs(bits[axis])):
+        stride, is_fractional = divmod(bits[axis], width)
+        if (
+            tile[axis] > 1
+            and not is_fractional
+            and abs(stride) <= min(_SPARSEST_WINDOW * held, _LARGEST_KNOWN_STRIDE)
+        ):
+            known[axis] = stride
+            held *= tile[axis] if stride else 1
+    # Every distance by which a window can move.
+    moves = [offset, *(axis.strides[operand] for axis in outer)]
+    for axis, (length, _) in enumerate(tiled):
+        moves.append(bits[axis] * (math.gcd(length, tile[axis]) if known[axis] is not None else length > 1))
+    if not any(move % 8 for move in moves[: len(moves) - len(tile) + 2]) and not any(
+        bits[axis] % 8 for axis in range(2, len(tile)) if known[axis] is None
+    ):
+        return Access(width, tuple(known))
+    # A shifted window must be a run of whole bytes' worth of elements.
+    run = next(
+        (axis for axis, stride in enumerate(known) if stride == 1 and tile[axis] * width % 8 == 0), None
+    )
+    return Access(width, tuple(s if s == 0 or axis == run else None for axis, s in enumerate(known)), True)
+
+
+def _size_block(loop: Loop, tiled: list[Axis], element_bits: int, is_transposed: bool) -> tuple[int, int]:
+    """Rows and columns in one unit of work: whole tiles, or all that there is."""
+    elements = 8 * _UNIT_BYTES // (element_bits * math.prod(loop.tile[2:]))
+
+    def fit(side: int, wanted: int) -> int:
+        return min(tiled[side].length, max(_power_of_two(wanted), loop.tile[side]))
+
+    if is_transposed:
+        rows = fit(ROW, 256)
+        return rows, fit(COLUMN, max(256, elements // rows))
+    columns = tiled[COLUMN].length if loop.reduction else fit(COLUMN, elements)
+    return fit(ROW, elements // columns), columns

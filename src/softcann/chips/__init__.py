@@ -1,0 +1,21 @@
+"""Ascend chips as data: their names, the dtypes that they take, and how they route and round a Cast."""
+
+from softcann.chips.casts import CastRule, Unit, cast_rule, cast_unit
+from softcann.chips.catalogue import CHIPS, NO_CHIP, Chip, ChipLike, Support, find_chip
+from softcann.chips.choice import CHOSEN, current_chip, use_chip
+
+__all__ = [
+    "CHIPS",
+    "CHOSEN",
+    "NO_CHIP",
+    "CastRule",
+    "Chip",
+    "ChipLike",
+    "Support",
+    "Unit",
+    "cast_rule",
+    "cast_unit",
+    "current_chip",
+    "find_chip",
+    "use_chip",
+]

@@ -1,0 +1,118 @@
+"""One reader for each kind of array. A reader gives a `View`'s fields, which is quicker than a `View`."""
+
+import operator
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from softcann.backends.cpu import array_address
+from softcann.dtypes import float4_e2m1, resolve
+from softcann.errors import AclnnError, Status
+from softcann.interop import dlpack
+from softcann.views import CACHE_SIZE, Layout, Shape, View, strided
+
+Fields = tuple[Layout, int, object, bool]
+
+
+@lru_cache(CACHE_SIZE)
+def _numpy_layout(dtype: np.dtype[Any], shape: Shape, strides: Shape) -> Layout:
+    return strided(resolve(dtype), shape, tuple(8 * stride for stride in strides), 0, 8 * dtype.itemsize)
+
+
+def _read_numpy(array: np.ndarray[Any, Any]) -> Fields:
+    return (
+        _numpy_layout(array.dtype, array.shape, array.strides),
+        array_address(array),
+        array,
+        array.flags.writeable,
+    )
+
+
+@lru_cache(CACHE_SIZE)
+def _torch_layout(torch_dtype: Any, shape: Shape, strides: Shape) -> Layout:
+    dtype = resolve(torch_dtype)
+    per_item = 2 if dtype is float4_e2m1 else 1
+    return dlpack.item_layout(dtype, tuple(shape), strides, 8 * torch_dtype.itemsize, per_item)
+
+
+def _read_torch(tensor: Any) -> Fields:
+    if tensor.is_neg() or tensor.is_conj():
+        # The memory does not hold these values yet. A copy does, but writing to it would be lost.
+        return *_read_torch(tensor.resolve_conj().resolve_neg())[:3], False
+    if not tensor.is_cpu:
+        return _read_dlpack(tensor.detach())
+    try:
+        layout = _torch_layout(tensor.dtype, tensor.shape, tensor.stride())
+        address, storage = tensor.data_ptr(), tensor.untyped_storage()
+    except RuntimeError as error:
+        raise AclnnError(f"This PyTorch tensor is not strided memory ({error}). Pass a dense one.") from None
+    if not address and layout.size:
+        raise AclnnError("This PyTorch tensor has no data. Pass one whose storage is allocated.")
+    return layout, address, storage, not tensor.requires_grad
+
+
+_read_view: Callable[[View], Fields] = operator.attrgetter("layout", "address", "owner", "writable")
+
+
+def _read_dlpack(array: Any) -> Fields:
+    return _read_view(dlpack.import_view(array))
+
+
+def _read_values(values: Any) -> Fields:
+    """Lists, numbers and buffers, as NumPy understands them."""
+    try:
+        array = np.asarray(memoryview(values) if isinstance(values, bytes) else values)
+    except (TypeError, ValueError) as error:
+        raise AclnnError(f"This {type(values).__name__} is not an array of numbers: {error}") from None
+    if array.dtype.kind in "OSU":
+        raise AclnnError(
+            f"This {type(values).__name__} is not an array of numbers that one dtype holds. "
+            "Pass a Tensor, a NumPy, PyTorch, JAX or DLPack array, or a list of numbers."
+        )
+    # Where NumPy had to copy, writing would be lost.
+    return *_read_numpy(array)[:3], array.flags.writeable and not array.flags.owndata
+
+
+def _read_jax(array: Any) -> Fields:
+    # JAX exports no usable capsule for 4-bit types, and NumPy sees the rest of its host memory as it is.
+    is_on_host = all(device.platform == "cpu" for device in array.devices())
+    return *(_read_numpy(np.asarray(array)) if is_on_host else _read_dlpack(array))[:3], False
+
+
+def _read_none(_: None) -> Fields:
+    raise AclnnError("A tensor argument is None. Pass an array.", Status.ACLNN_ERR_PARAM_NULLPTR)
+
+
+class _Readers(dict[type, Callable[[Any], Fields]]):
+    def __missing__(self, kind: type) -> Callable[[Any], Fields]:
+        known: list[tuple[Any, Callable[[Any], Fields]]] = [
+            (View, _read_view),
+            (np.ndarray, _read_numpy),
+            (getattr(sys.modules.get("torch"), "Tensor", ()), _read_torch),
+            (getattr(sys.modules.get("jax"), "Array", ()), _read_jax),
+            (type(None), _read_none),
+            (object, _read_dlpack if hasattr(kind, "__dlpack__") else _read_values),
+        ]
+        return self.setdefault(kind, next(reader for base, reader in known if issubclass(kind, base)))
+
+
+READERS = _Readers()
+
+
+def view_of(array: object) -> View:
+    """A view of any accepted array. A `View` is returned as it is."""
+    return array if isinstance(array, View) else View(*READERS[type(array)](array))
+
+
+def bytes_of(buffer: object, name: str) -> tuple[View, int]:
+    """A view that starts at a contiguous buffer's first byte, and how many bytes there are."""
+    view = view_of(buffer) if not isinstance(buffer, int | float | list | tuple) else None
+    if view is None or not view.layout.is_contiguous or view.layout.offset_bits % 8:
+        raise AclnnError(
+            f"{name} is not one run of bytes. Pass bytes, a bytearray, an mmap or a contiguous array."
+        )
+    start, end = view.layout.reach_bytes
+    return View(view.layout, view.address + start, view.owner, view.writable), end - start

@@ -1,0 +1,1 @@
+"""Element functions and loops, written in Python and traced to LLVM IR."""

@@ -1,0 +1,98 @@
+"""Cast's element function: decode the source exactly, then round once into the target."""
+
+from dataclasses import replace
+
+from softcann.dtypes import DType, Encoding, Kind, bfloat16
+from softcann.kernels import floats, hifloat8, integers
+from softcann.kernels.floats import code_type
+from softcann.kernels.lookup import lookup_traced
+from softcann.kernels.target import Target
+from softcann.kernels.vector import U8, Emitter, Vector, interleave, where
+
+
+def cast(
+    code: Vector,
+    source: DType,
+    target: DType,
+    saturate: bool = False,
+    through: DType | None = None,
+    nan_to_zero: bool = False,
+) -> Vector:
+    """The target's code for each source code. The options are those of a chip's cast rule."""
+
+    def convert(part: Vector) -> Vector:
+        start = source.part or source
+        if nan_to_zero and start.has_nan:
+            part = where(_decode(part, start).is_nan(), 0, part)
+        if through:
+            part, start = _cast_real(part, start, through, saturate=False), through
+        return _cast_real(part, start, target.part or target, saturate)
+
+    parts = [code]
+    if source.part:
+        halves = code.view(code_type(source.part))
+        parts = [halves.shuffle(range(start, halves.lanes, 2)) for start in (0, 1)]
+        if target.part:
+            return convert(halves).view(code_type(target))
+        if target.kind is Kind.BOOL:
+            return convert(parts[0] | parts[1])
+    real = convert(parts[0])
+    return interleave(real, real.like(0)).view(code_type(target)) if target.part else real
+
+
+def _cast_real(code: Vector, source: DType, target: DType, saturate: bool) -> Vector:
+    if source is target:
+        return _clamp_infinities(code, source) if saturate and source.has_infinity else code
+    if not _is_quicker_by_table(code.emitter.target, source, target):
+        return _compute(code, source, target, saturate)
+    if target.bits > 16:
+        # Every value of a tabulated format is exact in bfloat16.
+        stage = _cast_real(code, source, bfloat16, saturate=False)
+        return _encode(floats.decode(stage, bfloat16), source, target, saturate)
+    # Without processor features the trace has no intrinsic that LLVM cannot evaluate while compiling.
+    portable = Emitter(code.emitter.builder, replace(code.emitter.target, triple="", features=frozenset()))
+    table = _compute(portable.constants(range(1 << source.bits), U8), source, target, saturate)
+    return lookup_traced(Vector(code.emitter, table.llvm, table.type, table.lanes), code)
+
+
+def _is_quicker_by_table(processor: Target, source: DType, target: DType) -> bool:
+    if not 4 <= source.bits <= 8 or 1 << source.bits > 2 * processor.shuffle_entries:
+        return False
+    if source.kind is Kind.FLOAT:
+        return True
+    return target.kind is Kind.FLOAT and target.bits <= 16
+
+
+def _compute(code: Vector, source: DType, target: DType, saturate: bool) -> Vector:
+    if target.kind is Kind.BOOL:
+        has_negative_zero = source.kind is Kind.FLOAT and source.encoding is Encoding.FIXED
+        if source.encoding is Encoding.EXPONENT:
+            return code.like(1)
+        return (code & source.sign_mask - 1 if has_negative_zero else code).differs(0).to(U8)
+    return _encode(_decode(code, source), source, target, saturate)
+
+
+def _decode(code: Vector, dtype: DType) -> Vector:
+    if dtype.kind is not Kind.FLOAT:
+        return integers.decode(code, dtype)
+    return hifloat8.decode(code) if dtype.encoding is Encoding.TAPERED else floats.decode(code, dtype)
+
+
+def _encode(value: Vector, source: DType, target: DType, saturate: bool) -> Vector:
+    if target.is_integer:
+        if value.type.is_float:
+            return integers.from_float(value, source, target, saturate)
+        return integers.encode(value, target, saturate)
+    if not value.type.is_float:
+        value = integers.to_float(value, target)
+    if target.bits < 32:
+        value = floats.narrow(value)
+    if target.encoding is Encoding.TAPERED:
+        return hifloat8.encode(value, saturate, source.has_nan)
+    return floats.encode(value, target, saturate, source.has_nan)
+
+
+def _clamp_infinities(code: Vector, dtype: DType) -> Vector:
+    if dtype.encoding is Encoding.TAPERED:
+        return hifloat8.clamp_infinities(code)
+    return floats.clamp_infinities(code, dtype)

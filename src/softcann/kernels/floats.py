@@ -1,0 +1,110 @@
+"""The codec of floats with fixed fields, derived from each format's widths."""
+
+from softcann.dtypes import DType, Encoding, float16, float32
+from softcann.kernels.vector import F16, F32, F64, S16, U16, U32, Type, Vector, where
+
+_MANTISSA_BITS = float32.mantissa_bits
+_MAGNITUDE = float32.sign_mask - 1
+_INFINITY = float32.largest_code + 1
+
+
+def code_type(dtype: DType) -> Type:
+    """The lane that holds an element's bits. Sub-byte codes sit in the low bits of a byte."""
+    return Type("u", max(dtype.bits, 8))
+
+
+def nan_code(dtype: DType) -> int:
+    """The one NaN that conversions give. A format without any takes zero."""
+    return dtype.sign_mask - 1 if dtype.has_nan else 0
+
+
+def clamp_infinities(code: Vector, dtype: DType) -> Vector:
+    """Step from an infinity down to the largest finite value, leaving all other codes alone."""
+    return where((code & dtype.sign_mask - 1).equals(dtype.largest_code + 1), code - 1, code)
+
+
+def decode(code: Vector, dtype: DType) -> Vector:
+    """The exact value: F64 for float64, otherwise F32. A NaN may have any payload."""
+    if dtype.bits >= 32:
+        return code.as_float()
+    if dtype.encoding is Encoding.EXPONENT:
+        bits = (code.to(U32) << _MANTISSA_BITS).at_least(1 << _MANTISSA_BITS - 1)  # 2^-127 is subnormal
+        return where(bits.equals(_INFINITY), _MAGNITUDE, bits).as_float()
+    if dtype.exponent_bits == float32.exponent_bits:
+        return (code.to(U32) << 32 - dtype.bits).as_float()
+    if code.emitter.target.converts_float16:
+        return _decode_as_float16(code, dtype)
+    wide = code.to(U32)
+    magnitude = wide & dtype.sign_mask - 1
+    normal = (magnitude << _MANTISSA_BITS - dtype.mantissa_bits) + _rebias(dtype)
+    subnormal = magnitude.as_signed().to(F32) * 2.0 ** (1 - dtype.bias - dtype.mantissa_bits)
+    bits = where(magnitude < 1 << dtype.mantissa_bits, subnormal.as_unsigned(), normal)
+    if dtype.has_nan:
+        bits = where(magnitude > dtype.largest_code, bits | _INFINITY, bits)
+    return (bits | (wide ^ magnitude) << 32 - dtype.bits).as_float()
+
+
+def _decode_as_float16(code: Vector, dtype: DType) -> Vector:
+    """With its fields moved to float16's places, a code is its value times a power of two."""
+    half = code.to(U16) << 16 - dtype.bits
+    if spare := float16.exponent_bits - dtype.exponent_bits:
+        half = (half.view(S16) >> spare).view(U16) & (0x8000 | 0x7FFF >> spare)
+        if dtype.has_nan:
+            half = where((code & dtype.sign_mask - 1) > dtype.largest_code, 0x7FFF, half)
+    return half.view(F16).to(F32) * 2.0 ** (float16.bias - dtype.bias)
+
+
+def encode(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vector:
+    """Round to nearest, ties to even. `value` is F32, or either width for float32 and float64."""
+    if dtype.bits >= 32:
+        code = value.to(Type("f", dtype.bits)).as_unsigned()
+    elif dtype.exponent_bits == float32.exponent_bits:
+        # Adding just under half a step, and one more if the kept bits are odd, carries exactly when due.
+        bits, dropped = value.as_unsigned(), 32 - dtype.bits
+        code = (bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1)) >> dropped
+    elif dtype is float16 and value.emitter.target.converts_float16:
+        code = value.to(F16).as_unsigned()
+    else:
+        return _encode_by_addition(value, dtype, saturate, may_be_nan)
+    if saturate:
+        code = clamp_infinities(code, dtype)
+    return (where(value.is_nan(), nan_code(dtype), code) if may_be_nan else code).to(code_type(dtype))
+
+
+def _encode_by_addition(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vector:
+    """Add a power of two so large that the sum's last bit is the target's step: the adder then rounds."""
+    dropped = _MANTISSA_BITS - dtype.mantissa_bits
+    overflows = dtype.has_nan and not saturate
+    least_normal = _rebias(dtype) + (1 << _MANTISSA_BITS)
+    bits = value.as_unsigned()
+    magnitude = (bits & _MAGNITUDE).as_signed()
+    clamped = magnitude.at_most((dtype.largest_code + overflows << dropped) + _rebias(dtype))
+    exponent = (clamped & _INFINITY).at_least(least_normal)
+    # The addend's low bits cancel the exponent's bias in the narrow code. They are even, so ties are unmoved.
+    addend = exponent + ((dropped << _MANTISSA_BITS) + (-(least_normal >> dropped) & 0xFFFF))
+    code = (clamped.as_float() + addend.as_float()).as_unsigned() + (exponent >> dropped)
+    code = code & dtype.sign_mask - 1 | bits >> 32 - dtype.bits & dtype.sign_mask
+    if overflows and not dtype.has_infinity:
+        last_tie = (2 * dtype.largest_code + 1 << dropped - 1) + _rebias(dtype)
+        code = where(magnitude > last_tie, nan_code(dtype), code)
+    elif may_be_nan:
+        code = where(value.is_nan(), nan_code(dtype), code)
+    return code.to(code_type(dtype))
+
+
+def _rebias(dtype: DType) -> int:
+    return float32.bias - dtype.bias << _MANTISSA_BITS
+
+
+def round_to_odd(bits: Vector, dropped: int) -> Vector:
+    """Clear the low bits, and set the next one if any was set. Rounding further then rounds once."""
+    low = (1 << dropped) - 1
+    return ((bits & low) + low | bits) & ~low
+
+
+def narrow(value: Vector) -> Vector:
+    """An F32 that rounds into any format of 16 bits or fewer just as `value` would."""
+    if value.type != F64:
+        return value
+    # Two bits more than float16 keeps. So few survive the conversion even among bfloat16's subnormals.
+    return round_to_odd(value.as_unsigned(), 52 - float16.mantissa_bits - 2).as_float().to(F32)

@@ -1,0 +1,64 @@
+"""Table look-up by byte shuffles, lowered for each processor."""
+
+from collections.abc import Sequence
+
+from softcann.kernels.vector import U8, U16, Vector, concatenate, interleave, split, where
+
+
+def lookup(table: Sequence[int], index: Vector) -> Vector:
+    """`table[index]` for a table of bytes, in U8 lanes. Every index must be inside the table."""
+    if index.emitter.target.shuffle_entries and index.lanes > 1:
+        entries = max(16, 1 << (len(table) - 1).bit_length())
+        padded = index.emitter.constants([*table, *[0] * (entries - len(table))], U8)
+        return _shuffle_bytes(padded, len(table), index)
+    result = index.like(table[0])
+    for position in range(1, len(table)):
+        if table[position] != table[position - 1]:
+            result = where(index >= position, table[position], result)
+    return result
+
+
+def lookup_traced(table: Vector, index: Vector) -> Vector:
+    """The same for U8 or U16 entries that were traced from constants, which LLVM folds into a table."""
+    if table.type == U8:
+        return _shuffle_bytes(table, table.lanes, index)
+    low, high = (_shuffle_bytes(plane.to(U8), table.lanes, index) for plane in (table, table >> 8))
+    return interleave(low, high).view(U16)
+
+
+def _shuffle_bytes(table: Vector, entries: int, index: Vector) -> Vector:
+    target = index.emitter.target
+    lanes = target.vector_bits // 8
+    if index.lanes > lanes:
+        return concatenate([_shuffle_bytes(table, entries, part) for part in split(index, lanes)])
+    if index.lanes < lanes:
+        whole = index.shuffle([lane % index.lanes for lane in range(lanes)])
+        return _shuffle_bytes(table, entries, whole).shuffle(range(index.lanes))
+    reach = min(target.shuffle_entries, table.lanes)
+    parts = split(table, reach)[: -(-entries // reach)]
+    if target.shuffle_entries == 16 and len(parts) > 1:
+        # pshufb gives 0 for a negative index, so each part can hold its difference from the one before.
+        result = _shuffle_once(parts[0], index)
+        for number in range(1, len(parts)):
+            result ^= _shuffle_once(parts[number] ^ parts[number - 1], index - number * reach)
+        return result
+    result = _shuffle_once(parts[0], index)
+    for number in range(1, len(parts)):
+        moved = index - number * reach if target.is_arm else index  # x86 ignores the high bits
+        result = where(index >= number * reach, _shuffle_once(parts[number], moved), result)
+    return result
+
+
+def _shuffle_once(table: Vector, index: Vector) -> Vector:
+    emitter, lanes = index.emitter, index.lanes
+    if emitter.target.is_arm:
+        name, arguments = f"aarch64.neon.tbl{table.lanes // 16}.v16i8", [*split(table, 16), index]
+    elif table.lanes == 128:
+        low, high = split(table, 64)
+        name, arguments = "x86.avx512.vpermi2var.qi.512", [low, index, high]
+    else:
+        pshufb = {16: "x86.ssse3.pshuf.b.128", 32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}[lanes]
+        name = pshufb if table.lanes == 16 else "x86.avx512.permvar.qi.512"
+        arguments = [table.shuffle([lane % table.lanes for lane in range(lanes)]), index]
+    llvm = emitter.call(f"llvm.{name}", index.llvm.type, *(argument.llvm for argument in arguments))
+    return Vector(emitter, llvm, U8, lanes)

@@ -1,0 +1,193 @@
+"""Loading and storing one tile of an operand.
+
+A tile is a small block of elements. Those whose distances from each other are known while compiling form a
+window, which moves as whole registers and is shuffled into order. With every stride unknown, each element is
+a window of its own. A window never reaches past its own first or last element, and a store skips its gaps.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from softcann.kernels.function import Function
+from softcann.kernels.shuffles import Lane, rearrange
+from softcann.kernels.vector import BOOL, U8, U16, Type, Vector, concatenate, split
+
+
+class Access(NamedTuple):
+    """What is known of an operand while compiling."""
+
+    width_bits: int
+    strides: tuple[int | None, ...]  # in elements along each axis of the tile, or None if given at launch
+    is_shifted: bool = False  # a packed window may start inside a byte
+
+    @property
+    def is_packed(self) -> bool:
+        return self.width_bits < 8
+
+    @property
+    def unit_bits(self) -> int:
+        """What positions and strides count at run time."""
+        return 1 if self.is_packed else 8
+
+
+class _Register(NamedTuple):
+    """A run of consecutive words in a window."""
+
+    window: tuple[int, ...]  # the indices on the axes whose strides are unknown
+    start: int
+    holds: tuple[int | None, ...]  # for each word, its place in the tile, or None in a gap
+
+
+class Tile:
+    """The elements of a tile, in `order` of its axes from slowest to fastest, as vectors of `lanes`."""
+
+    def __init__(
+        self, function: Function, access: Access, shape: Sequence[int], order: Sequence[int], lanes: int
+    ) -> None:
+        self._function = function
+        self._access = access
+        self._element = Type("u", max(access.width_bits, 8))
+        self._word = Type("u", min(self._element.bits, 64))  # complex128 moves as two words
+        words = self._element.bits // self._word.bits
+        self._word_bits = access.width_bits // words
+        self._lanes = lanes * words
+        self._places: list[tuple[tuple[int, ...], int]] = []
+        for ordered in itertools.product(*(range(shape[axis]) for axis in order)):
+            axes = [(ordered[order.index(axis)], stride) for axis, stride in enumerate(access.strides)]
+            window = tuple(index * (stride is None) for index, stride in axes)
+            offset = sum(index * (stride or 0) for index, stride in axes)
+            self._places += [(window, offset * words + word) for word in range(words)]
+        self._native_lanes = function.target.vector_bits // self._word.bits
+        self._registers = list(self._cover())
+
+    def _cover(self) -> Iterator[_Register]:
+        windows: dict[tuple[int, ...], dict[int, int]] = {}
+        for place, (window, offset) in enumerate(self._places):
+            windows.setdefault(window, {})[offset] = place
+        for window, places in windows.items():
+            per_byte = max(8 // self._word_bits, 1) if len(places) > 1 else 1
+            low, high = min(places) // per_byte * per_byte, (max(places) // per_byte + 1) * per_byte
+            length = min(self._native_lanes, 1 << (high - low).bit_length() - 1)
+            covered = low
+            for offset in sorted(places):
+                if offset >= covered:
+                    start = min(offset // per_byte * per_byte, high - length)
+                    covered = start + length
+                    yield _Register(window, start, tuple(map(places.get, range(start, covered))))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether a store fills whole vector registers, with no gaps."""
+        bits = self._function.target.vector_bits // (2 if self._access.is_packed else 1)
+        return not self._access.is_shifted and all(
+            len(register.holds) * self._word_bits
+            == bits
+            == len(set(register.holds) - {None}) * self._word_bits
+            and register.start % len(register.holds) == 0
+            for register in self._registers
+        )
+
+    def addresses(
+        self, base: Vector, position: Vector, strides: Sequence[Vector]
+    ) -> Iterator[tuple[Vector, Vector]]:
+        """Each register's address, and the bit of that byte where it starts."""
+        starts = {(0,) * len(strides): position}
+
+        def start_of(window: tuple[int, ...]) -> Vector:
+            if window not in starts:
+                axis = max(axis for axis, index in enumerate(window) if index)
+                starts[window] = (
+                    start_of((*window[:axis], window[axis] - 1, *window[axis + 1 :])) + strides[axis]
+                )
+            return starts[window]
+
+        for register in self._registers:
+            start = start_of(register.window) + register.start * self._word_bits // self._access.unit_bits
+            yield (base + (start >> 3), start & 7) if self._access.is_packed else (base + start, start)
+
+    def load(self, base: Vector, position: Vector, strides: Sequence[Vector]) -> list[Vector]:
+        length = len(self._registers[0].holds)
+        loaded = [self._load(*place, length) for place in self.addresses(base, position, strides)]
+        found: dict[tuple[tuple[int, ...], int], Lane] = {}
+        for number, register in enumerate(self._registers):
+            for lane in range(length):
+                found.setdefault((register.window, register.start + lane), (number, lane))
+        lanes = [found[place] for place in self._places]
+        step = min(self._lanes, self._native_lanes)
+        parts = rearrange(loaded, [lanes[start : start + step] for start in range(0, len(lanes), step)])
+        group = self._lanes // step
+        return [concatenate(parts[at : at + group]).view(self._element) for at in range(0, len(parts), group)]
+
+    def arrange(self, vectors: Sequence[Vector]) -> list[Vector]:
+        """The registers that hold these elements, ready for `store`."""
+        step = min(self._lanes, self._native_lanes)
+        parts = [part for vector in vectors for part in split(vector.view(self._word), step)]
+        wanted = []
+        for register in self._registers:
+            filler = next(place for place in register.holds if place is not None)
+            wanted.append([divmod(filler if place is None else place, step) for place in register.holds])
+        registers = rearrange(parts, wanted)
+        return [self._pack(register) for register in registers] if self._access.is_packed else registers
+
+    def store(
+        self, places: Sequence[tuple[Vector, Vector]], values: Sequence[Vector], streaming: bool = False
+    ) -> None:
+        for register, (address, phase), value in zip(self._registers, places, values, strict=True):
+            present = [place is not None for place in register.holds]
+            if streaming:
+                self._function.store_streaming(address, value)
+            elif self._access.is_packed:
+                self._store_packed(address, phase, value, present)
+            else:
+                self._store_lanes(address, value, present)
+
+    def _store_lanes(self, address: Vector, value: Vector, present: Sequence[bool]) -> None:
+        if all(present):
+            self._function.store(address, value)
+        else:
+            self._function.store_masked(address, value, self._function.constants(present, BOOL))
+
+    def _load(self, address: Vector, phase: Vector, length: int) -> Vector:
+        function, bits = self._function, self._word_bits
+        if not self._access.is_packed:
+            return function.load(address, self._word, length)
+        packed = function.load(address, U8, max(length * bits // 8, 1))
+        if length == 1:
+            return packed >> phase.to(U8).splat(1) & (1 << bits) - 1
+        if self._access.is_shifted:
+            # The byte after the window's last belongs to it only when the window is really shifted.
+            following = function.load(address + phase.at_most(1), U8, packed.lanes)
+            shift = phase.to(U8).splat(packed.lanes)
+            packed = packed >> shift | following << 1 << (shift ^ 7)
+        if bits == 1:
+            return packed.view(BOOL).to(U8)
+        pairs = packed.to(U16)
+        return ((pairs | pairs << 4) & 0x0F0F).view(U8)
+
+    def _pack(self, codes: Vector) -> Vector:
+        if codes.lanes == 1:
+            return codes
+        if self._word_bits == 1:
+            return codes.to(BOOL).view(U8)
+        pairs = codes.view(U16)
+        return (pairs | pairs >> 4).to(U8)
+
+    def _store_packed(self, address: Vector, phase: Vector, packed: Vector, present: Sequence[bool]) -> None:
+        """Store bytes, keeping the bits in them that belong to other elements."""
+        function, bits = self._function, self._word_bits
+        owned = sum((1 << bits) - 1 << lane * bits for lane, is_present in enumerate(present) if is_present)
+        masks = list(owned.to_bytes(packed.lanes, "little"))
+
+        def merge(address: Vector, value: Vector, mask: Vector) -> None:
+            merged = function.load(address, U8, packed.lanes) & ~mask | value & mask
+            self._store_lanes(address, merged, [bool(byte) for byte in masks])
+
+        mask = function.constants(masks, U8)
+        if not self._access.is_shifted and len(present) > 1:
+            merge(address, packed, mask)  # LLVM drops the load where every bit is replaced
+            return
+        shift = phase.to(U8).splat(packed.lanes)
+        merge(address, packed << shift, mask << shift)
+        if len(present) > 1:
+            merge(address + phase.at_most(1), packed >> 1 >> (shift ^ 7), mask >> 1 >> (shift ^ 7))

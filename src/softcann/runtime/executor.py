@@ -1,0 +1,135 @@
+"""`aclOpExecutor`: a plan, the tensors that it is bound to, and how often it may run."""
+
+from functools import partial
+
+from softcann.chips import ChipLike, Unit, current_chip, find_chip
+from softcann.dtypes import DType
+from softcann.errors import AclnnError, Status
+from softcann.interop import view_of
+from softcann.runtime.plan import Plan
+from softcann.runtime.steps import RECORDS, Step
+from softcann.runtime.streams import Stream
+from softcann.runtime.values import Value, argument
+from softcann.views import Layout, View
+
+
+def read_only_error(name: str) -> AclnnError:
+    return AclnnError(
+        f"{name} is read-only. Pass a writable array: not a list, a JAX array, or a PyTorch tensor that "
+        "requires gradients or has a pending negation or conjugation."
+    )
+
+
+class Executor:
+    """L0 functions add to an executor's plan; `run`, or any operator's phase 2, carries it out.
+
+    `chip` defaults to the one in force. `threads` limits this executor to fewer than the process allows.
+    """
+
+    __slots__ = ("_token", "arrays", "is_repeatable", "is_spent", "plan", "views")
+
+    def __init__(self, chip: ChipLike = "current", threads: int | None = None) -> None:
+        self.plan = Plan(current_chip() if chip == "current" else find_chip(chip), threads=threads)
+        self.arrays: list[object] = []  # as the caller passed them
+        self.views: list[View] = []
+        self.is_repeatable = self.is_spent = False
+        self._token = self.arrays
+
+    @classmethod
+    def bound(cls, plan: Plan, arrays: list[object], views: list[View]) -> "Executor":
+        """An executor for a finished plan."""
+        executor = cls.__new__(cls)
+        executor.plan, executor.views = plan, views
+        executor.arrays = executor._token = arrays
+        executor.is_repeatable = executor.is_spent = False
+        return executor
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.plan.steps
+
+    def value(self, tensor: object) -> Value:
+        """An array or an intermediate, as the next step sees it."""
+        if self.is_spent:
+            raise _spent_error()
+        if isinstance(tensor, Value):
+            if tensor.token is not self._token:
+                raise AclnnError("This intermediate belongs to another executor. Use one for the whole plan.")
+            return tensor if tensor.slot is None else self.argument(tensor.slot, tensor.layout)
+        slot = next((slot for slot, array in enumerate(self.arrays) if array is tensor), len(self.arrays))
+        if slot == len(self.arrays):
+            self.views.append(view_of(tensor))
+            self.arrays.append(tensor)
+        return self.argument(slot, self.views[slot].layout)
+
+    def argument(self, slot: int, layout: Layout) -> Value:
+        return argument(slot, layout, len(self.plan.passes), self._token)
+
+    def add_step(self, name: str, unit: Unit, source: DType, result: Value) -> Value:
+        step = Step(name, unit if self.plan.chip.is_real else Unit.HOST, source, result.dtype, result.shape)
+        self.plan = self.plan._replace(steps=(*self.plan.steps, step))
+        return result
+
+    def set_repeatable(self) -> None:
+        if self.is_spent:
+            raise _spent_error()
+        plan, reason = self.plan, ""
+        for output, source in (each.operands(self.views) for each in plan.plain_copies):
+            if output.address + output.layout.reach_bytes[0] == source.address + source.layout.reach_bytes[0]:
+                reason = "it copies a tensor onto itself. Give it a separate `out`"
+        if plan.writes_part_of_storage and not plan.chip.repeats_partial_output:
+            reason = "`out` ends before its storage does. Give `out` a storage shape that ends with it"
+        if reason and plan.chip.is_real:
+            raise AclnnError(f"On {plan.chip} this executor cannot repeat: {reason}.", Status.ACLNN_ERR_INNER)
+        self.is_repeatable = True
+
+    def rebind(self, array: object, memory: View, size_bytes: int) -> None:
+        """Make one of the executor's tensors count from the start of other memory."""
+        if self.is_spent:
+            raise _spent_error()
+        slots = [slot for slot, known in enumerate(self.arrays) if known is array]
+        if not slots:
+            raise AclnnError("The executor does not use this tensor. Pass the object that phase 1 was given.")
+        layout = self.views[slots[0]].layout
+        start, end = layout.reach_bytes
+        if start < 0 or end > size_bytes or memory.layout.device != layout.device:
+            raise AclnnError(
+                f"The tensor spans bytes {start} to {end} from its address on {layout.device}, but the new "
+                f"memory has {size_bytes} bytes on {memory.layout.device}. Pass a buffer that holds it."
+            )
+        if not memory.writable and any(each.output_slot in slots for each in self.plan.passes):
+            raise read_only_error("The new memory for an output")
+        for slot in slots:
+            self.views[slot] = View.of(memory, layout)
+
+    def run(self, stream: Stream | None = None) -> None:
+        """Phase 2: run now, or queue on a stream. This spends an executor that is not repeatable."""
+        if self.is_spent:
+            raise _spent_error()
+        plan, views = self.plan, self.views
+        if not self.is_repeatable:
+            self.destroy()
+        for record in RECORDS.get():
+            record.extend(plan.steps)
+        if stream is None:
+            plan.run(views)
+        else:
+            # Addresses may change before the work runs.
+            stream.submit(partial(plan.run, [View.of(view) for view in views]))
+
+    def destroy(self) -> None:
+        if self.is_spent:
+            raise _spent_error()
+        self.is_spent = True
+        self.arrays = self._token = []
+        self.views = []
+
+    def __repr__(self) -> str:
+        return str(self.plan)
+
+
+def _spent_error() -> AclnnError:
+    return AclnnError(
+        "The executor is spent: it has run or been destroyed. Call phase 1 again, or call "
+        "aclSetAclOpExecutorRepeatable before the first run."
+    )

@@ -1,0 +1,262 @@
+"""The plain record of a strided view: its layout, and the memory that it lies in."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from softcann.dtypes import DType
+from softcann.errors import AclnnError
+
+CACHE_SIZE = 4096  # entries in each cache of layouts and plans
+MAXIMUM_RANK = 64
+MAXIMUM_BITS = 1 << 60  # of a view's elements or its reach, so that no 64-bit index overflows
+
+Shape = tuple[int, ...]
+Result = TypeVar("Result")
+
+
+class computed_once(Generic[Result]):
+    """`functools.cached_property` without Python 3.11's lock, which a forked child can inherit held."""
+
+    def __init__(self, method: Callable[[Any], Result]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type) -> Result:
+        if instance is None:
+            raise AttributeError(self._method.__name__)
+        result: Result = vars(instance).setdefault(self._method.__name__, self._method(instance))
+        return result
+
+
+class Format(IntEnum):
+    """`aclFormat`. Ordinary formats are labels; a private one is a blocked device layout."""
+
+    UNDEFINED = -1
+    NCHW = 0
+    NHWC = 1
+    ND = 2
+    NC1HWC0 = 3
+    FRACTAL_Z = 4
+    NC1HWC0_C04 = 12
+    HWCN = 16
+    NDHWC = 27
+    FRACTAL_NZ = 29
+    NCDHW = 30
+    NDC1HWC0 = 32
+    FRACTAL_Z_3D = 33
+    NC = 35
+    NCL = 47
+    FRACTAL_NZ_C0_16 = 50
+    FRACTAL_NZ_C0_32 = 51
+    FRACTAL_NZ_C0_2 = 52
+    FRACTAL_NZ_C0_4 = 53
+    FRACTAL_NZ_C0_8 = 54
+
+    @property
+    def is_private(self) -> bool:
+        return "C0" in self.name or "FRACTAL" in self.name
+
+    @classmethod
+    def resolve(cls, value: "Format | int | str") -> "Format":
+        try:
+            return cls[value.upper().removeprefix("ACL_FORMAT_")] if isinstance(value, str) else cls(value)
+        except (KeyError, ValueError):
+            raise AclnnError(f"Unknown format {value!r}. Choose from {', '.join(cls.__members__)}.") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where each element lies, counted in bits from a base address.
+
+    Bits serve packed types and NumPy's byte strides alike. Layouts hash by identity, which is what makes
+    them quick cache keys; `strided` hands out the same object for the same arguments.
+    """
+
+    dtype: DType
+    shape: Shape
+    stride_bits: Shape
+    offset_bits: int
+    width_bits: int  # of a stored element: 8 for a sub-byte type that is held one to a byte
+    format: Format = Format.ND
+    storage_shape: Shape | None = None  # None where the array's owner does not say
+    device: str = "cpu"
+
+    @computed_once
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @computed_once
+    def reach_bits(self) -> tuple[int, int]:
+        """The first bit of the lowest element, and the bit after the highest."""
+        if not self.size:
+            return 0, 0
+        spans = [(length - 1) * stride for length, stride in zip(self.shape, self.stride_bits, strict=True)]
+        low = self.offset_bits + sum(span for span in spans if span < 0)
+        return low, low + sum(map(abs, spans)) + self.width_bits
+
+    @computed_once
+    def reach_bytes(self) -> tuple[int, int]:
+        low, high = self.reach_bits
+        return low // 8, -(-high // 8)
+
+    @computed_once
+    def is_contiguous(self) -> bool:
+        dense = row_major(self.shape, self.width_bits)
+        pairs = zip(self.shape, self.stride_bits, dense, strict=True)
+        return not self.size or all(length == 1 or stride == wanted for length, stride, wanted in pairs)
+
+    @computed_once
+    def overlaps_itself(self) -> bool:
+        if self.is_contiguous:
+            return False
+        pairs = zip(self.stride_bits, self.shape, strict=True)
+        covered = self.width_bits
+        for stride, length in sorted((abs(stride), length) for stride, length in pairs if length > 1):
+            if stride < covered:
+                break
+            covered += stride * (length - 1)
+        else:
+            return False
+        # Axes interleave. Two indices that collide differ first on some axis, which splits them apart.
+        bits = _bit_array(self, 0)
+        fronts = (bits[(0,) * axis] for axis, length in enumerate(self.shape) if length > 1)
+        return any(_share_memory(front[:1], front[1:]) for front in fronts)
+
+    def broadcast_to(self, shape: Shape) -> "Layout":
+        if shape == self.shape:
+            return self
+        kept = [stride * (length != 1) for length, stride in zip(self.shape, self.stride_bits, strict=True)]
+        return self.restrided(shape, (*[0] * (len(shape) - len(kept)), *kept))
+
+    def restrided(self, shape: Shape, stride_bits: Shape | None = None, moved_bits: int = 0) -> "Layout":
+        """Another view of the same storage."""
+        offset_bits, format = (
+            self.offset_bits + moved_bits,
+            Format.ND if self.format.is_private else self.format,
+        )
+        return strided(
+            self.dtype,
+            shape,
+            stride_bits,
+            offset_bits,
+            self.width_bits,
+            format,
+            self.storage_shape,
+            self.device,
+        )
+
+    def dense(
+        self, dtype: DType | None = None, shape: Shape | None = None, format: Format | None = None
+    ) -> "Layout":
+        """A new row-major tensor on the same device, like this one in all that is not given."""
+        shape, format = self.shape if shape is None else shape, self.format if format is None else format
+        return strided(dtype or self.dtype, shape, None, 0, None, format, None, self.device)
+
+
+def row_major(shape: Shape, unit: int = 1) -> Shape:
+    strides = []
+    for length in reversed(shape):
+        strides.append(unit)
+        unit *= max(length, 1)
+    return tuple(reversed(strides))
+
+
+def broadcasts(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
+
+
+def integers(values: int | Iterable[int], name: str) -> Shape:
+    """A caller's shape or strides as a tuple of ints."""
+    try:
+        return tuple(map(operator.index, values if isinstance(values, Iterable) else [values]))
+    except TypeError:
+        raise AclnnError(f"{name} is {values!r}; expected a sequence of integers.") from None
+
+
+@lru_cache(CACHE_SIZE)
+def strided(
+    dtype: DType,
+    shape: Shape,
+    stride_bits: Shape | None = None,
+    offset_bits: int = 0,
+    width_bits: int | None = None,
+    format: Format = Format.ND,
+    storage_shape: Shape | None = None,
+    device: str = "cpu",
+) -> Layout:
+    """A checked layout: row-major unless strides are given, as a private format always is."""
+    width_bits = width_bits or dtype.bits
+    if len(shape) > MAXIMUM_RANK:
+        raise AclnnError(f"The shape has {len(shape)} dims; the limit is {MAXIMUM_RANK}. Merge some.")
+    for dims in (shape, storage_shape or ()):
+        if any(length < 0 for length in dims):
+            raise AclnnError(f"Shape {dims} has a negative dim. Pass the real length.")
+    if stride_bits is None or format.is_private:
+        stride_bits = row_major(shape, width_bits)
+    if len(stride_bits) != len(shape):
+        raise AclnnError(f"Shape {shape} needs {len(shape)} strides, not {len(stride_bits)}.")
+    layout = Layout(dtype, shape, stride_bits, offset_bits, width_bits, format, storage_shape, device)
+    dense_bits = math.prod(filter(None, shape)) * width_bits
+    if max(dense_bits, *map(abs, (offset_bits, *stride_bits, *layout.reach_bits))) >= MAXIMUM_BITS:
+        raise AclnnError(
+            f"A view of shape {shape} overflows 64-bit indices. Check its shape, strides and offset."
+        )
+    return layout
+
+
+class View:
+    """A layout at an address. `owner` keeps the memory alive."""
+
+    __slots__ = ("address", "layout", "owner", "writable")
+
+    def __init__(self, layout: Layout, address: int, owner: object, writable: bool = True) -> None:
+        self.layout = layout
+        self.address = address
+        self.owner = owner
+        self.writable = writable
+
+    @classmethod
+    def of(cls, view: "View", layout: Layout | None = None) -> Self:
+        """The same memory, through another layout if one is given."""
+        return cls(layout or view.layout, view.address, view.owner, view.writable)
+
+    def overlaps(self, other: "View") -> bool:
+        """Whether some bit belongs to both views."""
+        if not (self.layout.size and other.layout.size):
+            return False
+        mine, theirs = (_bit_array(view.layout, view.address) for view in (self, other))
+        return _share_memory(mine, theirs)
+
+
+class ArrayInterface:
+    """Describes memory to `numpy.asarray`, which then keeps `owner` alive."""
+
+    def __init__(
+        self, address: int, itemsize: int, shape: Shape, strides: Shape, writable: bool, owner: object
+    ) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, not writable),
+            "typestr": f"|V{itemsize}",
+            "shape": shape,
+            "strides": strides,
+        }
+
+
+def _bit_array(layout: Layout, address: int) -> np.ndarray[Any, Any]:
+    """An array with a byte for each of a view's bits, for NumPy's overlap solver. It must never be read."""
+    start = MAXIMUM_BITS + address * 8 + layout.offset_bits
+    return np.asarray(ArrayInterface(start, layout.width_bits, layout.shape, layout.stride_bits, False, None))
+
+
+def _share_memory(first: np.ndarray[Any, Any], second: np.ndarray[Any, Any]) -> bool:
+    # The question is NP-complete. Past the work limit this answers yes, the safe side.
+    return np.may_share_memory(first, second, max_work=100_000)  # type: ignore[arg-type]
