@@ -29,9 +29,10 @@ def _parse_arguments():
 def _line(result):
     line = f"{result.name:<41} {result.size:>4} {result.mode[:5]:<5} {format_seconds(result.ours):>8}"
     line += f" {result.copy_share:>5.0%} of copy"
+    noise = " (noisy)" if result.is_noisy else ""
     if not result.peers:
         speed = result.elements / result.ours / 1e9, result.bytes_moved / result.ours / 1e9
-        return line + " {:>6.1f} elements/ns {:>4.0f} GB/s".format(*speed)
+        return line + " {:>6.1f} elements/ns {:>4.0f} GB/s".format(*speed) + noise
     peer_seconds = result.peers[result.peer]
     line += (
         f" {result.peer:>7} {format_seconds(peer_seconds):>8} {format_ratio(peer_seconds / result.ours):>6}"
@@ -41,7 +42,7 @@ def _line(result):
         line += f" ({result.rival} {format_ratio(result.ratio)})"
     if result.dropped:
         line += f" (other bits: {', '.join(result.dropped)})"
-    return line.rstrip()
+    return line.rstrip() + noise
 
 
 def _print_verdicts(heading, verdicts, with_misses):
@@ -99,6 +100,8 @@ def main():
     _print_verdicts("Goal", goals(run), with_misses=False)
     if arguments.sweep:
         _print_slowest(run.results)
+    if noisy := sum(result.is_noisy for result in run.results):
+        print(f"\nOther processes disturbed {noisy} of {len(run.results)} timings: run those again.")
     if arguments.json:
         run.save(arguments.json)
 

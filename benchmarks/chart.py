@@ -42,7 +42,7 @@ def draw(run, path):
     ratios.set(xscale="log", title="Speed over the fastest peer's", ylim=(len(names), -1))
     ratios.xaxis.set_major_formatter("{x:g}x")
     ratios.xaxis.set_minor_locator(NullLocator())
-    ratios.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ratios.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     ratios.set_yticks(range(len(names)), names)
     shares.axvline(COPY_SHARE, color="#999")
     shares.set(xlim=(0, _SHARE_LIMIT), title="Share of a plain copy's speed")

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -25,6 +26,14 @@ def level_the_field():
 
         for family in ("skylake", "icelake", "genoa", "turin", "sapphire", "diamond"):
             numkong.disable_capability(family)
+
+
+def others_cpu_seconds():
+    """A clock of the time that other processes have spent on our cores, good to a few hundredths."""
+    names = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+    lines = map(str.split, Path("/proc/stat").read_text().splitlines())
+    ticks = sum(int(count) for line in lines if line[0] in names for count in line[1:4])  # user, nice, system
+    return ticks / os.sysconf("SC_CLK_TCK") - time.process_time()
 
 
 def describe():

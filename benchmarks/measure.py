@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from functools import cache
 from math import inf
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from . import ceiling, ours, peers
 from .cases import SIZES
+from .machine import others_cpu_seconds
 from .operands import Operands
 from .results import Result
 from .timing import SINGLE_THREADED, race
@@ -57,10 +59,17 @@ def _checked_peers(operands, mode, floors):
     return right, sorted(wrong)
 
 
-def _result(operands, size, mode, seconds, dropped=()):
+def _watched_race(groups, rounds):
+    """The race's times, and whether other processes disturbed it: they slow threaded contenders most."""
+    start, others = time.monotonic(), others_cpu_seconds()
+    seconds = race(groups, rounds)
+    return seconds, others_cpu_seconds() - others > 0.03 + 0.3 * (time.monotonic() - start)
+
+
+def _result(operands, size, mode, seconds, is_noisy, dropped=()):
     by_library = {}
-    for (library, _), time in seconds.items():
-        by_library[library] = min(time, by_library.get(library, inf))
+    for (library, _), best in seconds.items():
+        by_library[library] = min(best, by_library.get(library, inf))
     return Result(
         name=operands.case.name,
         size=size,
@@ -71,6 +80,7 @@ def _result(operands, size, mode, seconds, dropped=()):
         copy=by_library.pop("copy"),
         peers=by_library,
         dropped=list(dropped),
+        is_noisy=is_noisy,
     )
 
 
@@ -80,15 +90,15 @@ def against_peers(case, sizes, modes, rounds, with_peers):
     for size in sorted(sizes, key=SIZES.get):
         operands = Operands(case, SIZES[size])
         for mode in modes:
-            floors = {key: time * SIZES[size] for key, time in seconds_per_element[mode].items()}
+            floors = {key: best * SIZES[size] for key, best in seconds_per_element[mode].items()}
             own = _checked_ours(operands, mode)
             rivals, dropped = _checked_peers(operands, mode, floors) if with_peers else ([], [])
             zeroes = case.operator == "zero_"
             copies = ceiling.contenders(operands.bytes_read, operands.bytes_written, mode, zeroes=zeroes)
-            seconds = race([[own], copies, rivals], rounds)
+            seconds, is_noisy = _watched_race([[own], copies, rivals], rounds)
             if SIZES[size] >= SIZES["4M"]:  # below that, a call's fixed cost hides its speed
-                seconds_per_element[mode] |= {key: time / SIZES[size] for key, time in seconds.items()}
-            yield _result(operands, size, mode, seconds, dropped)
+                seconds_per_element[mode] |= {key: best / SIZES[size] for key, best in seconds.items()}
+            yield _result(operands, size, mode, seconds, is_noisy, dropped)
 
 
 @cache
@@ -101,9 +111,9 @@ def against_copy(case, sizes, modes, rounds):
     for size in sizes:
         operands = Operands(case, SIZES[size])
         for mode in modes:
-            seconds = race([[_checked_ours(operands, mode)]], rounds)
+            seconds, is_noisy = _watched_race([[_checked_ours(operands, mode)]], rounds)
             copy = _copy_seconds(operands.bytes_read, operands.bytes_written, mode)
-            yield _result(operands, size, mode, seconds | copy)
+            yield _result(operands, size, mode, seconds | copy, is_noisy)
 
 
 def startup(rounds):

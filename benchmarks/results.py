@@ -42,6 +42,7 @@ class Result:
     copy: float
     peers: dict[str, float]
     dropped: list[str]  # peers whose result had other bits
+    is_noisy: bool  # other processes took a good part of a core meanwhile
 
     @property
     def label(self):
