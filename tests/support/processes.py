@@ -1,0 +1,42 @@
+"""Running a test in a new interpreter, because it may crash, hang, or change the process for good."""
+
+import functools
+import inspect
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+TESTS = Path(__file__).parents[1]
+PATIENCE_SECONDS = 300  # only a hang takes this long
+
+
+def python(*arguments, timeout=PATIENCE_SECONDS, **environment):
+    """Run Python with the tests' helpers importable, and expect success."""
+    __tracebackhide__ = True
+    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    done = subprocess.run(
+        [sys.executable, "-X", "faulthandler", *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": path} | environment,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )
+    assert done.returncode == 0, f"{done.stdout[-4000:]}\n{done.stderr[-4000:]}"
+    return done
+
+
+def isolated(prelude="", **options):
+    """Make a test run in its own process, after `prelude`. Its arguments must survive `repr`."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def run(**arguments):
+            module = Path(inspect.getfile(test)).stem
+            call = f"import {module}\n{module}.{test.__name__}.__wrapped__(**{arguments!r})"
+            python("-c", f"{prelude}\n{call}", **options)
+
+        return run
+
+    return decorate
