@@ -1,0 +1,3 @@
+from softcann.cli import main
+
+main()
