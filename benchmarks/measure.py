@@ -19,6 +19,7 @@ from .timing import SINGLE_THREADED, race
 # there; doing it now makes an allocating case take the same time whatever ran before it.
 np.empty(31 * 2**20, np.uint8)
 
+_LOAD_SAMPLES = []  # (when, others_cpu_seconds) at the start of each race
 _FIRST_CASTS = {
     "softcann": "import numpy, softcann; softcann.cast(numpy.ones(100, 'float32'), 'float8_e4m3fn')",
     "torch": "import torch; torch.ones(100).to(torch.float8_e4m3fn)",
@@ -61,8 +62,11 @@ def _checked_peers(operands, mode, floors):
 
 def _watched_race(groups, rounds):
     """The race's times, and whether other processes disturbed it: they slow threaded contenders most."""
-    start, others = time.monotonic(), others_cpu_seconds()
+    _LOAD_SAMPLES.append((time.monotonic(), others_cpu_seconds()))
     seconds = race(groups, rounds)
+    # The clock is too coarse for a short race, so look back a quarter of a second at least.
+    older = (sample for sample in reversed(_LOAD_SAMPLES) if sample[0] < time.monotonic() - 0.25)
+    start, others = next(older, _LOAD_SAMPLES[0])
     return seconds, others_cpu_seconds() - others > 0.03 + 0.3 * (time.monotonic() - start)
 
 
