@@ -46,9 +46,14 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
     is_small = elements < _SMALL_ELEMENTS
     outer, tiled, transposed = _assign_axes(axes, widths, is_plain=is_small or job.reduction is not None)
     tile, lanes = _size_tile(tiled, widths, transposed, is_small, target)
-    accesses = tuple(
-        _access(operand, width, offsets[operand], outer, tiled, tile) for operand, width in enumerate(widths)
-    )
+    while True:
+        accesses = tuple(
+            _access(operand, width, offsets[operand], outer, tiled, tile) for operand, width in enumerate(widths)
+        )
+        if tile[ROW] * tile[COLUMN] == 1 or all(_is_compact(access, tile) for access in accesses):
+            break
+        tile = _halved(tile)
+    lanes = min(lanes, math.prod(tile) & -math.prod(tile))
     # Vectors follow the widest operand's order, so that it is the narrower ones that get shuffled.
     widest = max(
         range(len(widths)), key=lambda operand: widths[operand] * all(a.strides[operand] for a in tiled[1:])
@@ -141,20 +146,25 @@ def _size_tile(
             min(columns, _power_of_two(tiled[COLUMN].length)),
         )
         while rows * columns * held * widest > 64 * target.vector_bits:
-            rows, columns = (rows // 2, columns) if rows * 2 >= columns else (rows, columns // 2)
+            rows, columns = _halved((rows, columns))
     elif short:
         columns = min(lanes, _power_of_two(32 * target.vector_bits // (widest * held)))
-    elif any(
-        abs(stride) > _SPARSEST_WINDOW * width
-        for stride, width in zip(tiled[COLUMN].strides, widths, strict=True)
-    ):
-        columns = min(lanes, 16)  # elements move one at a time, so a longer tile would only be more code
     if columns > tiled[COLUMN].length:
         columns = _power_of_two(tiled[COLUMN].length)
         if is_small:
             columns = max(extent for extent in (16, 4, 1) if extent <= columns)
-    elements = rows * columns * held
-    return (rows, columns, *short), min(lanes, elements & -elements)
+    return (rows, columns, *short), lanes
+
+
+def _halved(tile: tuple[int, ...]) -> tuple[int, ...]:
+    rows, columns, *short = tile
+    return (rows // 2, columns, *short) if rows > 1 and rows * 2 >= columns else (rows, columns // 2, *short)
+
+
+def _is_compact(access: Access, tile: tuple[int, ...]) -> bool:
+    """Each window has code of its own. Where windows are single elements, more of them gain nothing."""
+    windows = math.prod(extent for extent, stride in zip(tile, access.strides, strict=True) if stride is None)
+    return windows <= (64 if any(access.strides) else 16)
 
 
 def _access(
