@@ -7,8 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+from numpy._core._multiarray_umath import __cpu_features__
+
 TESTS = Path(__file__).parents[1]
 PATIENCE_SECONDS = 300  # only a hang takes this long
+# The values of SOFTCANN_TARGET that this processor runs, beside "host".
+OLDER_LEVELS = [
+    level for level, feature in [("x86-64", "SSE2"), ("x86-64-v3", "AVX2")] if __cpu_features__.get(feature)
+]
 
 
 def python(*arguments, timeout=PATIENCE_SECONDS, **environment):

@@ -9,6 +9,9 @@ from reference.formats import BITS
 AROUND_VECTOR_WIDTHS = sorted(
     {1, 2, 3, 5, 6} | {2**power + step for power in range(3, 9) for step in (-1, 0, 1)}
 )
+# From about this many elements on, kernels are specialised for the layout.
+SPECIALISED = 2048
+LENGTHS = [start + length for start in (0, SPECIALISED) for length in AROUND_VECTOR_WIDTHS]
 
 
 class View(NamedTuple):
@@ -61,6 +64,9 @@ def random_shape(random):
     shape = [pick(random, [1, 2, 2, 3, 4, 5][: 4 if rank > 4 else 6]) for _ in range(rank)]
     for _ in range(pick(random, [1, 1, 2]) if 0 < rank <= 3 else min(rank, 1)):
         shape[random.integers(rank)] = pick(random, AROUND_VECTOR_WIDTHS)
+    if rank and (wanted := pick(random, [0] * 3 + [SPECIALISED] * 4 + [150_000])) > math.prod(shape):
+        axis = random.integers(rank)
+        shape[axis] = wanted * shape[axis] // math.prod(shape) + int(random.integers(1, 18))
     if rank and random.random() < 0.02:
         shape[random.integers(rank)] = 0
     return tuple(shape)

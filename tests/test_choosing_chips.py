@@ -1,0 +1,101 @@
+"""use_chip, SOFTCANN_CHIP and pytest's `chip` fixture."""
+
+import asyncio
+import re
+
+import numpy as np
+import pytest
+from support.calls import filled, refused, status_of
+from support.processes import isolated, python
+
+import softcann as sc
+from softcann import aclnn
+
+
+def chip_in_effect():
+    """Tell the chips apart by what they do."""
+    if not status_of(sc.cast, filled("int4"), "float32"):
+        return None
+    if not status_of(sc.cast, filled("bfloat16"), "float32"):
+        return "910B" if status_of(sc.cast, filled("hifloat8"), "float32") else "950"
+    if sc.route("float32", "int16").unit == "aicore":
+        return "310P"
+    return "910A" if sc.route("float32", "bool").unit == "aicore" else "610Lite"
+
+
+@pytest.mark.parametrize(
+    ("expected", "spellings"),
+    [
+        (None, [None, "none"]),
+        ("910A", ["910A", "910a", "Ascend910A", "Ascend910ProA", "Ascend910ProB", "Ascend910PremiumA"]),
+        ("310P", ["310P", "Ascend310P1", "Ascend310P3"]),
+        ("610Lite", ["610Lite", "Ascend610Lite"]),
+        ("910B", ["910B", "A2", "A3", "Ascend910B1", "Ascend910B2C", "Ascend910B4-1", "Ascend910_9391"]),
+        ("950", ["950", "Ascend950PR_9579", "Ascend950PR_957b", "Ascend950DT_95A1"]),
+    ],
+)
+def test_names(expected, spellings):
+    for spelling in spellings:
+        with sc.use_chip("310P"), sc.use_chip(spelling):
+            assert chip_in_effect() == expected, spelling
+
+
+@pytest.mark.parametrize(("spelling", "hints"), [("Ascend910B", ["910A", "910B"]), ("H100", ["H100", "950"])])
+def test_an_ambiguous_or_unknown_name_is_refused_with_the_choices(spelling, hints):
+    with refused(naming=hints), sc.use_chip(spelling):
+        pass
+    assert chip_in_effect() is None
+
+
+def test_blocks_nest_and_unwind():
+    with sc.use_chip("950"):
+        with pytest.raises(KeyError), sc.use_chip("910A"):
+            raise KeyError
+        assert chip_in_effect() == "950"
+    assert chip_in_effect() is None
+
+
+def test_each_task_has_its_own_chip():
+    async def task(name, barrier):
+        with sc.use_chip(name):
+            await barrier.wait()
+            seen = chip_in_effect()
+            await barrier.wait()
+        return seen
+
+    async def main():
+        barrier = asyncio.Barrier(3)
+        return await asyncio.gather(*(task(name, barrier) for name in ("910A", None, "950")))
+
+    assert asyncio.run(main()) == ["910A", None, "950"]
+
+
+def test_an_executor_keeps_the_chip_that_planned_it():
+    out = np.zeros(1, np.float16)
+    with sc.use_chip("910A"):
+        size, executor = aclnn.aclnnCastGetWorkspaceSize(np.float32([1e6]), sc.float16, out)
+    aclnn.aclnnCast(None, size, executor, None)
+    assert out[0] == 65504
+
+
+@isolated(SOFTCANN_CHIP="A2")
+def test_the_environment_sets_the_default():
+    assert chip_in_effect() == "910B"
+    with sc.use_chip(None):
+        assert chip_in_effect() is None
+
+
+def test_a_bad_name_in_the_environment_is_not_ignored():
+    script = "try:\n import softcann; softcann.ceil([1.5])\nexcept ValueError as error:\n print(error)"
+    assert "911" in python("-c", script, SOFTCANN_CHIP="911").stdout
+
+
+def test_the_chip_fixture_runs_a_test_on_each_chip(tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "from test_choosing_chips import chip_in_effect\n"
+        "def test_with(chip): print(f'<{chip}={chip_in_effect()}>')\n"
+        "def test_without(): print(f'<after={chip_in_effect()}>')\n"
+    )
+    output = python("-m", "pytest", "-s", "--rootdir", tmp_path, tmp_path).stdout
+    seen = dict(re.findall(r"<(\w+)=(\w+)>", output))
+    assert seen == {name: name for name in ("910A", "310P", "610Lite", "910B", "950")} | {"after": "None"}
