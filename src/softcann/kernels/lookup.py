@@ -7,6 +7,10 @@ from softcann.kernels.vector import U8, U16, Vector, concatenate, interleave, sp
 
 def lookup(table: Sequence[int], index: Vector) -> Vector:
     """`table[index]` for a table of bytes, in U8 lanes. Every index must be inside the table."""
+    if index.emitter.target.is_gpu:
+        from softcann.kernels.gpu.threads import gather
+
+        return gather(table, index)
     if index.emitter.target.shuffle_entries and index.lanes > 1:
         entries = max(16, 1 << (len(table) - 1).bit_length())
         padded = index.emitter.constants([*table, *[0] * (entries - len(table))], U8)

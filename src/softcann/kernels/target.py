@@ -18,17 +18,21 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
     def vector_bits(self) -> int:
         return 512 if "avx512bw" in self.features else 256 if "avx2" in self.features else 128
 
     @property
     def converts_float16(self) -> bool:
         """Elsewhere LLVM would call a runtime library that is absent."""
-        return self.is_arm or "f16c" in self.features
+        return self.is_arm or self.is_gpu or "f16c" in self.features
 
     @property
     def rounds_to_integral(self) -> bool:
-        return self.is_arm or "sse4.1" in self.features
+        return self.is_arm or self.is_gpu or "sse4.1" in self.features
 
     @property
     def converts_int64(self) -> bool:

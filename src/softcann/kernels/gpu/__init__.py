@@ -1,0 +1,1 @@
+"""The GPU's loops, around the same element functions as the processor's."""
