@@ -1,0 +1,16 @@
+"""Checks and converts safetensors checkpoints, so that they fit an Ascend chip."""
+
+from softcann.checkpoint.checking import Check, RefusedTensor, Remedy, check
+from softcann.checkpoint.conversion import Conversion, TensorReport, convert
+from softcann.checkpoint.errors import CheckpointError
+
+__all__ = [
+    "Check",
+    "CheckpointError",
+    "Conversion",
+    "RefusedTensor",
+    "Remedy",
+    "TensorReport",
+    "check",
+    "convert",
+]

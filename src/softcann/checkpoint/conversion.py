@@ -1,0 +1,210 @@
+"""`convert`: plans a conversion, runs what is left of it, and publishes the result."""
+
+import errno
+import hashlib
+import math
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from softcann.backends.cpu import get_num_threads
+from softcann.checkpoint import paths, runners, staging
+from softcann.checkpoint.arithmetic import Sums
+from softcann.checkpoint.configs import json_bytes
+from softcann.checkpoint.errors import CheckpointError, quote, quote_some
+from softcann.checkpoint.formats import Encoding
+from softcann.checkpoint.model import Model, open_model
+from softcann.checkpoint.paths import PathLike
+from softcann.checkpoint.plan import Plan, make_plan
+from softcann.checkpoint.targets import make_options
+from softcann.checkpoint.weights import Contents, read_contents
+from softcann.chips import ChipLike
+from softcann.dtypes import DTypeLike
+
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class TensorReport:
+    """What happened to one tensor. Errors compare the new values with the source's, both decoded."""
+
+    source: str
+    target: str
+    relative_error: float  # the norm of the error over the norm of the values
+    rms_error: float
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """The outcome of `convert`."""
+
+    source: Path
+    destination: Path
+    source_format: str
+    format: str
+    source_bytes: int
+    output_bytes: int
+    resumed_bytes: int  # what an earlier, unfinished run had already written
+    notes: list[str]
+    tensors: dict[str, TensorReport] = field(repr=False)
+
+    def largest_errors(self, count: int = 5) -> list[tuple[str, TensorReport]]:
+        """The tensors that changed most, worst first."""
+        changed = [(name, report) for name, report in self.tensors.items() if report.relative_error > 0]
+        return sorted(changed, key=lambda item: -item[1].relative_error)[:count]
+
+
+def convert(
+    source: PathLike,
+    destination: PathLike,
+    *,
+    chip: ChipLike = None,
+    to: DTypeLike | None = None,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    hif8_max: float | None = None,
+    overwrite: bool = False,
+    report: PathLike | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Conversion:
+    """Converts a safetensors file or a model folder, to fit `chip` or to the format `to`.
+
+    The destination appears only when it is whole, and the same call resumes an interrupted one.
+    `include` and `exclude` are shell-style patterns that add to or take from the default choice of tensors.
+    `hif8_max` is what a row's largest magnitude becomes in HiFloat8 (16). `report` names a JSON file for each
+    tensor's error, and `scheduler` a Dask cluster. `progress(written_bytes, total_bytes)` is called as data
+    is written, by one thread at a time.
+
+    Raises `CheckpointError` for a source or a request that is refused, and `OSError` if storage fails.
+    """
+    options = make_options(to, chip, include, exclude, hif8_max)
+    model = open_model(Path(source).expanduser().absolute())
+    identity = _identity(model)
+    contents = read_contents(model)
+    destination = paths.real(destination)
+    paths.check_destination(model, destination, overwrite)
+    plan = make_plan(model, contents, options)
+    report_path = None if report is None else paths.real(report)
+    if report_path:
+        paths.check_report(model, plan, destination, report_path)
+
+    notes = model.notes + plan.targets.notes
+    fingerprint = _fingerprint(identity, options, plan)
+    with (
+        nullcontext() if scheduler is None else runners.connect(scheduler) as client,
+        staging.open_stage(destination, fingerprint, notes) as stage,
+    ):
+        try:
+            sums, resumed_bytes = _fill(stage, plan, client, progress)
+            if _identity(model) != identity:
+                raise CheckpointError(f"{quote(model.path)} changed during the conversion. Run it again.")
+        except CheckpointError:
+            staging.discard(stage)  # the remedy changes the source or the options, so nothing could be reused
+            raise
+        except OSError as cause:
+            raise _resumable(cause, destination) from cause
+        paths.check_destination(model, destination, overwrite)  # it may have appeared meanwhile
+        staging.publish(stage, stage.files if model.is_folder else stage.files / model.path.name, destination)
+
+    if not_finite := [name for name, each in sums.items() if each.not_finite]:
+        notes.append(f"Infinities or NaNs in the source were carried over: {quote_some(sorted(not_finite))}.")
+    if not plan.changes_tensors:
+        notes.append("No tensor needed converting, so the values were copied as they are.")
+    format = plan.targets.format
+    is_unchanged = format is None or (options.format is None and not plan.changes_tensors)
+    result = Conversion(
+        source=model.path,
+        destination=destination,
+        source_format=contents.scheme,
+        format=contents.scheme if format is None or is_unchanged else format.name,
+        source_bytes=model.size_bytes,
+        output_bytes=plan.size_bytes,
+        resumed_bytes=resumed_bytes,
+        notes=notes,
+        tensors=_tensor_reports(contents, plan, sums),
+    )
+    if report_path:
+        fields = asdict(result) | {"source": str(result.source), "destination": str(result.destination)}
+        report_path.write_bytes(json_bytes(fields))
+    return result
+
+
+def _identity(model: Model) -> list[tuple[str, int, int, int]]:
+    """Changes whenever a source file does. The change time catches edits that hide their mtime."""
+    stats = ((path, path.stat()) for path in model.files)
+    return [(str(paths.real(path)), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
+
+
+def _fingerprint(identity: object, options: object, plan: Plan) -> str:
+    layout = [(file.name, [part.size_bytes for part in file.parts]) for file in plan.files]
+    return hashlib.sha256(ascii((version("softcann"), identity, options, layout)).encode()).hexdigest()[:16]
+
+
+def _fill(
+    stage: staging.Stage, plan: Plan, client: Any, progress: Progress | None
+) -> tuple[dict[str, Sums], int]:
+    """Writes whatever the stage lacks. Returns all measurements, and the bytes that were there already."""
+    if not stage.folder.exists():
+        _check_room(stage.folder.parent, plan.size_bytes)
+    sums: dict[str, Sums] = {}
+    pending, resumed_bytes = [], 0
+    for file in plan.files:
+        stage.prepare(file)
+        for part in file.parts:
+            if (recorded := stage.recorded(part)) is None:
+                pending.append(part)
+            else:
+                sums |= recorded
+                resumed_bytes += part.size_bytes
+    total_bytes = plan.size_bytes
+    written_bytes = total_bytes - sum(part.size_bytes for part in pending)
+
+    def advance(size_bytes: int) -> None:
+        nonlocal written_bytes
+        written_bytes += size_bytes
+        if progress:
+            progress(written_bytes, total_bytes)
+
+    advance(0)
+    if client is None:
+        sums |= runners.run_locally(stage, pending, advance, get_num_threads())
+    else:
+        sums |= runners.run_on_cluster(stage, pending, advance, client)
+    return sums, resumed_bytes
+
+
+def _check_room(folder: Path, needed_bytes: int) -> None:
+    usage = shutil.disk_usage(folder)
+    if usage.total and usage.free < needed_bytes:  # some network and FUSE mounts report no size at all
+        raise OSError(errno.ENOSPC, f"The output needs {needed_bytes:,} bytes and {usage.free:,} are free")
+
+
+def _resumable(cause: OSError, destination: Path) -> OSError:
+    """The same error, saying how to go on."""
+    detail = (cause.strerror or str(cause)) + (f" ({quote(cause.filename)})" if cause.filename else "")
+    message = (
+        f"{detail}. {quote(destination)} is unfinished: once that is put right, the same command resumes it."
+    )
+    return OSError(cause.errno, message) if cause.errno else OSError(message)
+
+
+def _tensor_reports(contents: Contents, plan: Plan, sums: dict[str, Sums]) -> dict[str, TensorReport]:
+    reports = {}
+    for name, weight in contents.weights.items():
+        measured = sums.get(name, Sums())
+        reports[name] = TensorReport(
+            source=_label(weight.encoding),
+            target=_label(plan.targets.encodings[name]),
+            relative_error=math.sqrt(measured.error / measured.signal) if measured.signal else 0.0,
+            rms_error=math.sqrt(measured.error / max(weight.tensor.elements, 1)),
+        )
+    return reports
+
+
+def _label(encoding: Encoding) -> str:
+    return f"scaled {encoding.element}" if encoding.block else encoding.element

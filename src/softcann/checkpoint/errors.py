@@ -1,0 +1,21 @@
+"""What the converter raises."""
+
+from pathlib import Path
+
+from softcann.errors import SoftcannError
+
+
+class CheckpointError(SoftcannError):
+    """A checkpoint cannot be read, or cannot be converted as asked."""
+
+
+def quote(name: str | Path) -> str:
+    """A name from a file or a user, with its control characters escaped, short enough for a message."""
+    text = str(name)
+    return repr(text if len(text) <= 300 else f"{text[:150]}...{text[-150:]}")
+
+
+def quote_some(names: list[str]) -> str:
+    """The first few names, and a count of the rest."""
+    shown = ", ".join(map(quote, names[:3]))
+    return shown if len(names) <= 3 else f"{shown} and {len(names) - 3} more"

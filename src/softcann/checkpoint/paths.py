@@ -1,0 +1,84 @@
+"""Refuses destinations and report files whose writing would damage something."""
+
+import os
+from pathlib import Path
+
+from softcann.checkpoint.errors import CheckpointError, quote
+from softcann.checkpoint.model import CONFIG, Model
+from softcann.checkpoint.plan import Plan
+from softcann.checkpoint.staging import staging_folder
+
+PathLike = str | os.PathLike[str]
+
+
+def real(path: PathLike) -> Path:
+    """An absolute path without links."""
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
+def check_apart(model: Model, written: Path) -> None:
+    """Refuses a path that is the source, is inside it, or holds any of it, links followed."""
+    is_inside = model.is_folder and any(
+        _is_same(folder, model.path) for folder in (written, *written.parents)
+    )
+    sources = [model.path, *model.files]
+    around = {
+        place for source in sources for path in (source, real(source)) for place in (path, *path.parents)
+    }
+    if is_inside or (written.exists() and any(_is_same(written, place) for place in around)):
+        raise CheckpointError(
+            f"{quote(written)} overlaps the source {quote(model.path)}. Write to another place."
+        )
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    # Not a comparison of names: file systems may ignore letter case, and folders may be mounted twice.
+    return one.exists() and one.samefile(other)
+
+
+def check_destination(model: Model, destination: Path, overwrite: bool) -> None:
+    check_apart(model, destination)
+    check_apart(model, staging_folder(destination))
+    shown = quote(destination)
+    if model.is_folder and destination.suffix == ".safetensors":
+        raise CheckpointError(
+            f"{shown} names a file, but a model folder converts to a folder. Drop the suffix."
+        )
+    if not destination.exists():
+        return
+    if not (destination.is_dir() if model.is_folder else destination.is_file()):
+        kind = "folder" if model.is_folder else "file"
+        raise CheckpointError(f"{shown} exists and is not a {kind}, as the source is. Name a new {kind}.")
+    if destination.is_mount():
+        raise CheckpointError(
+            f"{shown} is a mount point, which cannot be replaced whole. Name a new folder in it."
+        )
+    names = [path.name for path in destination.iterdir()] if model.is_folder else [destination.name]
+    if names and not overwrite:
+        raise CheckpointError(f"{shown} already exists. Choose another name, or replace it with --overwrite.")
+    if (
+        names
+        and model.is_folder
+        and not any(name == CONFIG or name.endswith(".safetensors") for name in names)
+    ):
+        raise CheckpointError(
+            f"{shown} is not a model folder, and --overwrite would delete its contents. Name a new folder."
+        )
+
+
+def check_report(model: Model, plan: Plan, destination: Path, report: Path) -> None:
+    check_apart(model, report)
+    outputs = {destination, *(destination / file.name for file in plan.files)}
+    if report in outputs or report.is_dir() or report.is_relative_to(staging_folder(destination)):
+        raise CheckpointError(
+            f"--report {quote(report)} is a folder or part of the output. Name another file."
+        )
+    if report.suffix == ".safetensors" or report.name == CONFIG:
+        raise CheckpointError(
+            f"--report {quote(report)} is named like a model's file. Name another, such as report.json."
+        )
+    will_exist = report.parent == destination.parent or (model.is_folder and report.parent == destination)
+    if not (report.parent.is_dir() or will_exist):
+        raise CheckpointError(
+            f"--report {quote(report)} is in a folder that does not exist. Create it first."
+        )

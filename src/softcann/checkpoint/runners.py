@@ -1,0 +1,108 @@
+"""Spreads parts over threads, or shards over a Dask cluster. Both end in `Stage.complete`."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import closing
+from typing import Any
+
+from softcann.checkpoint.arithmetic import Sums
+from softcann.checkpoint.errors import CheckpointError, quote
+from softcann.checkpoint.plan import Part
+from softcann.checkpoint.staging import Stage
+
+# Each thread holds a few MB of buffers, and storage is the limit well before this many are busy.
+MAX_THREADS = 16
+CONNECT_TIMEOUT_SECONDS = 10
+
+Advance = Callable[[int], None]
+
+
+def run_locally(stage: Stage, parts: list[Part], advance: Advance, threads: int) -> dict[str, Sums]:
+    stopping, reporting = threading.Event(), threading.Lock()
+
+    def advance_or_stop(size_bytes: int) -> None:
+        if stopping.is_set():
+            raise CancelledError
+        with reporting:
+            advance(size_bytes)
+
+    sums: dict[str, Sums] = {}
+    pool = ThreadPoolExecutor(min(threads, MAX_THREADS), "softcann-convert")
+    try:
+        # Writes to one file take turns in the kernel, so neighbours in the queue come from different files.
+        queue = sorted(parts, key=lambda part: part.number)
+        for future in as_completed([pool.submit(stage.complete, part, advance_or_stop) for part in queue]):
+            sums |= future.result()
+    finally:
+        stopping.set()
+        pool.shutdown(cancel_futures=True)
+    return sums
+
+
+def connect(address: str) -> "closing[Any]":
+    """A client of the Dask scheduler at `address`."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise CheckpointError("--scheduler needs Dask: pip install 'softcann[dask]'") from None
+    if not address.strip():  # Dask would start a cluster of its own
+        raise CheckpointError("--scheduler is empty. Give the scheduler's address, as in tcp://HOST:8786.")
+    try:
+        return closing(Client(address, timeout=CONNECT_TIMEOUT_SECONDS, set_as_default=False))
+    except (OSError, ValueError) as cause:
+        raise CheckpointError(
+            f"No Dask scheduler answers at {quote(address)} ({quote(str(cause))}). "
+            "Give the address that `dask scheduler` prints."
+        ) from None
+
+
+def run_on_cluster(stage: Stage, parts: list[Part], advance: Advance, client: Any) -> dict[str, Sums]:
+    """One task for each file, since network file systems may mix up writes from several machines to one."""
+    import distributed
+
+    by_file = defaultdict(list)
+    for part in parts:
+        by_file[part.file].append(part)
+    tasks = {
+        client.submit(_complete_file, _Task(stage, tuple(group), _version()), pure=False): group
+        for group in by_file.values()
+    }
+    sums: dict[str, Sums] = {}
+    try:
+        for task in distributed.as_completed(tasks, loop=client.loop):
+            sums |= task.result()
+            advance(sum(part.size_bytes for part in tasks[task]))
+    except (distributed.KilledWorker, CancelledError) as cause:
+        raise ConnectionError(f"The Dask cluster gave up: {quote(str(cause))}") from None
+    return sums
+
+
+class _Task:
+    """A plain class, because Dask walks through the dataclasses and tuples among a task's arguments."""
+
+    def __init__(self, stage: Stage, parts: tuple[Part, ...], version: str) -> None:
+        self.stage, self.parts, self.version = stage, parts, version
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("softcann")
+
+
+def _complete_file(task: _Task) -> dict[str, Sums]:
+    if task.version != _version():
+        raise ConnectionError(
+            f"A worker has softcann {_version()}, and this machine {task.version}. Install the same"
+        )
+    if not task.stage.files.is_dir():
+        raise ConnectionError(
+            f"A worker cannot see {quote(task.stage.files)}. Source and destination must be on storage "
+            "that all workers mount at the same path"
+        )
+    sums: dict[str, Sums] = {}
+    for part in task.parts:
+        sums |= task.stage.complete(part, lambda size_bytes: None)
+    return sums

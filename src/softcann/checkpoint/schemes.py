@@ -1,0 +1,151 @@
+"""Reads what a checkpoint's config or metadata says of its quantisation, and refuses unknown schemes."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from softcann.checkpoint.configs import EMBEDDED_CONFIG, quantization_configs
+from softcann.checkpoint.errors import CheckpointError, quote
+from softcann.checkpoint.formats import FLOAT8S, PER_32, PER_ROW, PER_TENSOR, Block
+from softcann.checkpoint.model import CONFIG, Json, Model, parse_json
+
+# Tools that describe their output in a file of their own, and leave config.json looking unquantised.
+_DESCRIPTION_FILES = {
+    "quant_model_description.json": "msModelSlim (AscendV1)",
+    "hf_quant_config.json": "ModelOpt",
+    "quantize_config.json": "GPTQ",
+    "quant_config.json": "AWQ",
+    "quantization_map.json": "Quanto",
+}
+_COMPRESSED_FORMATS = ("float-quantized", "int-quantized", "naive-quantized", "mxfp8-quantized")
+
+
+@dataclass(frozen=True)
+class Promise:
+    """What a scheme says of one quantised weight."""
+
+    elements: tuple[str, ...]
+    block: Block
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A declared quantisation. `promise` takes a module's name; None means that it is not covered."""
+
+    name: str
+    promise: Callable[[str], Promise | None]
+
+
+def unsupported(origin: str, scheme: str) -> CheckpointError:
+    """The refusal of a scheme that is not read."""
+    return CheckpointError(
+        f"{origin} uses {scheme}, which softcann does not read. It reads plain floats, block FP8, "
+        "compressed-tensors FP8 and INT8, MXFP8, ComfyUI's scaled FP8 and per-row HiFloat8. "
+        "Start from a release of the model in one of those."
+    )
+
+
+def declared_scheme(model: Model) -> Scheme | None:
+    """The scheme in the config, or else in the headers, where it is written when there is no config."""
+    found = [(config, quote(model.folder / CONFIG)) for config in quantization_configs(model.config or {})]
+    if not found:
+        for name, header in model.shards.items():
+            if text := header.metadata.get(EMBEDDED_CONFIG):
+                origin = quote(model.folder / name)
+                found.append((parse_json(text, f"The {EMBEDDED_CONFIG} of {origin}"), origin))
+    if not found:
+        for name, tool in _DESCRIPTION_FILES.items():
+            if name in model.other_files:
+                raise unsupported(quote(model.folder / name), f"{tool} quantisation")
+        return None
+    config, origin = found[0]
+    if any(other != config for other, _ in found):
+        raise unsupported(origin, "several different quantization_configs")
+    try:
+        return _parse(config, origin)
+    except (KeyError, TypeError, AttributeError, ValueError, re.error) as cause:
+        detail = f"{cause} is missing" if isinstance(cause, KeyError) else quote(str(cause))
+        raise CheckpointError(
+            f"The quantization_config in {origin} is malformed: {detail}. Restore the model's own."
+        ) from None
+
+
+def _parse(config: Json, origin: str) -> Scheme:
+    method = config.get("quant_method")
+    if method == "compressed-tensors":
+        return _compressed_tensors(config, origin)
+    if method == "hif8":
+        return _uniform("per-row HiFloat8", ("hifloat8",), PER_ROW)
+    if method not in ("fp8", "mxfp8"):
+        raise unsupported(origin, f"the quant_method {quote(str(method))}")
+    if config.get("expert_dtype", "fp8") != "fp8":
+        raise unsupported(origin, f"experts in {quote(str(config['expert_dtype']))}")
+    if (size := config.get("weight_block_size")) is not None:
+        return _uniform("MXFP8" if method == "mxfp8" else "block FP8", FLOAT8S, _block(size))
+    if method == "mxfp8":
+        return _uniform("MXFP8", FLOAT8S, PER_32)
+    return _uniform("per-tensor FP8", FLOAT8S, PER_TENSOR)
+
+
+def _uniform(name: str, elements: tuple[str, ...], block: Block) -> Scheme:
+    return Scheme(name, lambda module: Promise(elements, block))
+
+
+def _block(size: object) -> Block:
+    if not (
+        isinstance(size, list) and len(size) == 2 and all(type(n) is int and 0 < n < 2**31 for n in size)
+    ):
+        raise ValueError(f"a block size must be two positive integers, not {json.dumps(size)}")
+    return Block(*size)
+
+
+def _compressed_tensors(config: Json, origin: str) -> Scheme:
+    if config.get("transform_config"):
+        raise unsupported(origin, "compressed-tensors with transforms (rotated weights)")
+    if (sparse := (config.get("sparsity_config") or {}).get("format", "dense")) != "dense":
+        raise unsupported(origin, f"the compressed-tensors sparsity format {quote(sparse)}")
+    by_name: dict[str, Promise] = {}
+    by_pattern: list[tuple[re.Pattern[str], Promise]] = []
+    promises: list[Promise] = []
+    for group in (config.get("config_groups") or {}).values():
+        if group.get("weights") is None:  # it quantises activations only
+            continue
+        promise = _compressed_weights(group["weights"], group.get("format") or config["format"], origin)
+        promises.append(promise)
+        for target in group["targets"]:
+            if target.startswith("re:"):
+                by_pattern.append((re.compile(target[3:]), promise))
+            else:
+                by_name[target] = promise
+    if promises and (status := config.get("quantization_status", "compressed")) != "compressed":
+        raise unsupported(origin, f"compressed-tensors in the status {quote(status)}, not 'compressed'")
+    # One kind of group needs no matching, which matters because targets name classes and loaders' modules.
+    fallback = promises[0] if len(set(promises)) == 1 else by_name.get("Linear")
+
+    def promise_for(module: str) -> Promise | None:
+        matches = (promise for pattern, promise in by_pattern if pattern.match(module))
+        return by_name.get(module) or next(matches, fallback)
+
+    kinds = sorted({"INT8" if promise.elements == ("int8",) else "FP8" for promise in promises})
+    return Scheme(f"compressed-tensors {' and '.join(kinds)}".strip(), promise_for)
+
+
+def _compressed_weights(weights: Json, format: str, origin: str) -> Promise:
+    kind, bits = weights.get("type", "int"), weights.get("num_bits", 8)
+    if format not in _COMPRESSED_FORMATS or bits != 8 or kind not in ("int", "float"):
+        raise unsupported(origin, f"compressed-tensors {quote(format)} with {quote(f'{kind}{bits}')} weights")
+    if weights.get("symmetric", True) is not True:
+        raise unsupported(origin, "asymmetric compressed-tensors weights (zero points)")
+    elements = ("int8",) if kind == "int" else FLOAT8S
+    match weights["strategy"]:
+        case "tensor":
+            return Promise(elements, PER_TENSOR)
+        case "channel":
+            return Promise(elements, PER_ROW)
+        case "block":
+            size = weights["block_structure"]  # older releases wrote "128x128"
+            return Promise(elements, _block([*map(int, size.split("x"))] if isinstance(size, str) else size))
+        case "group":
+            return Promise(elements, _block([1, weights["group_size"]]))
+    raise unsupported(origin, f"the compressed-tensors strategy {quote(weights['strategy'])}")

@@ -1,0 +1,75 @@
+"""Tells from names and shapes which tensors are linear weights, and applies `--include` and `--exclude`."""
+
+import fnmatch
+import re
+from collections.abc import Collection, Iterable
+
+from softcann.checkpoint.container import Entry
+from softcann.checkpoint.errors import CheckpointError, quote
+from softcann.checkpoint.model import Json
+
+# Each is matched against the last part of a module's name that is not a number.
+_EMBEDDING = re.compile(r"embed|(^|_)embs?($|_)|^w[tp]e$|^shared$|relative_attention_bias|codebook|_tokens?$")
+_NORM = re.compile(r"norm|^ln($|_|\d)")
+_HEAD = re.compile(r"(^|_)head$|^(classifier|score|qa_outputs|output_layer|output_projection)$")
+_ROUTER = re.compile(
+    r"(^|\.)(gate|\w*router\w*|shared_expert_gate)(\.wg|\.layer|\.classifier|\.proj|\.linear)?$"
+)
+# Outside the numbered layers, these are heads too.
+_TOP_HEAD = re.compile(r"^(output|proj_out|decoder)$|head")
+# These models store their projections transposed, in modules that loaders do not treat as linear.
+_TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
+
+# A tied head is a linear layer that the checkpoint does not list, so loaders must be told to leave it alone.
+TIED_HEADS = ("lm_head", "lm_head.decoder", "cls.predictions.decoder", "proj_out", "vocab_projector")
+
+
+def module_of(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def leaf_of(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def is_router(name: str) -> bool:
+    return _ROUTER.search(module_of(name).lower()) is not None
+
+
+def is_embedding(name: str) -> bool:
+    return _EMBEDDING.search(_words(name)[-1]) is not None
+
+
+def _words(name: str) -> list[str]:
+    return [part for part in module_of(name).lower().split(".") if not part.isdigit()] or [""]
+
+
+def is_linear(tensor: Entry, config: Json | None) -> bool:
+    """Whether a tensor is a linear layer's weight, other than a router's or the head's."""
+    if len(tensor.shape) != 2 or leaf_of(tensor.name) != "weight" or is_router(tensor.name):
+        return False
+    config = config or {}
+    words = _words(tensor.name)
+    if any(pattern.search(words[-1]) for pattern in (_EMBEDDING, _NORM, _HEAD)):
+        return False
+    if words[-1].startswith("c_") and config.get("model_type") in _TRANSPOSED_MODELS:
+        return False
+    in_layer = any(part.isdigit() for part in tensor.name.split("."))
+    return in_layer or not (
+        any(map(_TOP_HEAD.search, words[-2:])) or tensor.shape[0] == config.get("vocab_size")
+    )
+
+
+def matching(patterns: Iterable[str], names: Collection[str], option: str) -> set[str]:
+    """The tensors that shell-style patterns name, by their own name or by any run of its dotted parts."""
+    chosen: set[str] = set()
+    for pattern in patterns:
+        matches = re.compile(fnmatch.translate(f"*.{pattern}.*")).match
+        found = {name for name in names if name == pattern or matches(f".{name}.")}
+        if not found:
+            raise CheckpointError(
+                f"{option} {quote(pattern)} matches no tensor. Patterns are shell-style, such as "
+                "'lm_head', 'layers.0' or '*_proj', and each takes an option of its own."
+            )
+        chosen |= found
+    return chosen

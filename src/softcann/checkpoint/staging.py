@@ -1,0 +1,133 @@
+"""Keeps a conversion out of sight until it is whole, and remembers how far it got.
+
+    DST.partial/softcann.lock            held while a run is active
+    DST.partial/softcann-unfinished      marks the folder as safe to clear
+    DST.partial/FINGERPRINT/files/       the output
+    DST.partial/FINGERPRINT/receipts/    a file for each part that is safely on disk
+
+The fingerprint covers the source and the options. It is part of the path so that a remote worker that
+outlives its run can only ever write the bytes that belong where it writes them.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import filelock
+
+from softcann.checkpoint.arithmetic import Sums
+from softcann.checkpoint.errors import CheckpointError, quote
+from softcann.checkpoint.plan import OutputFile, Part
+from softcann.checkpoint.streaming import write_part
+
+_LOCK = "softcann.lock"
+_MARKER = "softcann-unfinished"
+
+
+def staging_folder(destination: Path) -> Path:
+    return destination.with_name(destination.name + ".partial")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The folder of one fingerprint. Workers get a copy of this object."""
+
+    folder: Path
+
+    @property
+    def files(self) -> Path:
+        return self.folder / "files"
+
+    def prepare(self, file: OutputFile) -> None:
+        """Creates a file at its full size with its head, unless an earlier run did."""
+        path = self.files / file.name
+        (self.folder / "receipts").mkdir(parents=True, exist_ok=True)
+        if path.is_file() and path.stat().st_size == file.size_bytes:
+            with path.open("rb") as existing:
+                if existing.read(len(file.head)) == file.head:
+                    return
+        for part in file.parts:
+            self._receipt(part).unlink(missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as new:
+            new.write(file.head)
+            new.truncate(file.size_bytes)
+            os.fsync(new.fileno())
+
+    def recorded(self, part: Part) -> dict[str, Sums] | None:
+        """What a finished part measured, or None if it is still to do."""
+        try:
+            return {name: Sums(*sums) for name, sums in json.loads(self._receipt(part).read_bytes()).items()}
+        except (FileNotFoundError, ValueError):  # a kill or a full disk can cut a receipt short
+            return None
+
+    def complete(self, part: Part, advance: Callable[[int], None]) -> dict[str, Sums]:
+        """Writes a part unless it is finished. Doing so twice, even at once, gives the same bytes."""
+        sums = self.recorded(part)
+        if sums is None:
+            sums = write_part(part, self.files / part.file, advance)
+            self._receipt(part).write_text(json.dumps({name: astuple(each) for name, each in sums.items()}))
+        return sums
+
+    def _receipt(self, part: Part) -> Path:
+        return (
+            self.folder
+            / "receipts"
+            / f"{hashlib.sha256(os.fsencode(part.file)).hexdigest()[:16]}-{part.number}"
+        )
+
+
+@contextmanager
+def open_stage(destination: Path, fingerprint: str, notes: list[str]) -> Iterator[Stage]:
+    """Takes the staging folder for this run. What is left in the stage on exit is there to resume from."""
+    root = staging_folder(destination)
+    root.mkdir(parents=True, exist_ok=True)
+    if root.is_symlink() or not ((root / _MARKER).exists() or {p.name for p in root.iterdir()} <= {_LOCK}):
+        raise CheckpointError(
+            f"{quote(root)} is needed for unfinished output, but holds other files. Move it away."
+        )
+    lock = filelock.FileLock(root / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise CheckpointError(
+            f"Another conversion is writing {quote(destination)}. Wait for it to end."
+        ) from None
+    stage = Stage(root / fingerprint)
+    try:
+        (root / _MARKER).touch()
+        for stale in root.iterdir():
+            if stale.is_dir() and stale != stage.folder:
+                shutil.rmtree(stale)
+                notes.append(
+                    "The source or the options changed since an unfinished run, so this one started over."
+                )
+        yield stage
+    finally:
+        if not stage.folder.exists():
+            shutil.rmtree(root, ignore_errors=True)
+        lock.release()
+
+
+def publish(stage: Stage, output: Path, destination: Path) -> None:
+    """Moves the finished output into place. What it replaces goes only afterwards."""
+    replaced = stage.folder / "replaced"
+    if destination.is_dir():
+        shutil.rmtree(replaced, ignore_errors=True)
+        destination.rename(replaced)
+    try:
+        output.replace(destination)
+    except BaseException:
+        if replaced.exists() and not destination.exists():
+            replaced.rename(destination)
+        raise
+    discard(stage)
+
+
+def discard(stage: Stage) -> None:
+    shutil.rmtree(stage.folder, ignore_errors=True)

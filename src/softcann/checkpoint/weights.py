@@ -1,0 +1,231 @@
+"""Pairs each tensor with its scale, and holds the pairs to what the scheme promises."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from softcann.checkpoint.configs import COMFY_METADATA, quantization_configs
+from softcann.checkpoint.container import BITS, Stored
+from softcann.checkpoint.errors import CheckpointError, quote
+from softcann.checkpoint.formats import FLOAT8S, FLOATS, PER_TENSOR, Block, Encoding, carrier
+from softcann.checkpoint.model import CONFIG, Model, parse_json, read_json
+from softcann.checkpoint.schemes import Scheme, declared_scheme, unsupported
+from softcann.checkpoint.selection import is_linear, leaf_of, module_of
+
+MAX_DESCRIPTION_BYTES = 1 << 24
+
+_SCALE_LEAVES = ("weight_scale", "weight_scale_inv", "scale_weight")
+_ACTIVATION_LEAF = re.compile(
+    r"(input|output|[qkv]|kv|prob)_(scale|zero_point)|(.+_)?activation_scale|scale_input"
+)
+# Tensor names that give a scheme away even when no config does.
+_FOREIGN_LEAVES = {
+    "qweight": "GPTQ or AWQ",
+    "weight_packed": "packed compressed-tensors",
+    "weight_g_idx": "compressed-tensors with reordered groups",
+    "weight_global_scale": "NVFP4",
+    "weight_scale_2": "NVFP4",
+    "weight_offset": "msModelSlim (AscendV1)",
+    "deq_scale": "msModelSlim (AscendV1)",
+    "quant_map": "bitsandbytes",
+    "SCB": "bitsandbytes",
+    "pre_quant_scale": "ModelOpt",
+    "down_proj_blocks": "MXFP4",
+    "gate_up_proj_blocks": "MXFP4",
+}
+_COMFY_LEAVES = ("scaled_fp8", "comfy_quant")
+
+
+@dataclass(frozen=True, slots=True)
+class Weight:
+    """A tensor of the model, with what it takes to read its values."""
+
+    tensor: Stored
+    encoding: Encoding
+    scale: Stored | None = None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A checkpoint's tensors by role."""
+
+    scheme: str
+    weights: dict[str, Weight]
+    companions: dict[str, Stored]  # scales and markers, which mean nothing once the weights are decoded
+
+
+def read_contents(model: Model) -> Contents:
+    """Works out every tensor's encoding, or refuses."""
+    scheme = declared_scheme(model)
+    for tensor in model.tensors.values():
+        if leaf_of(tensor.name) in _FOREIGN_LEAVES:
+            raise unsupported(str(tensor), f"{_FOREIGN_LEAVES[leaf_of(tensor.name)]} quantisation")
+        if BITS[tensor.dtype] < 8 or tensor.dtype.endswith("fnuz"):
+            raise unsupported(str(tensor), f"the dtype {tensor.dtype}")
+    comfy_modules = _comfy_modules(model)
+    scales = {name: scale for name in model.tensors if (scale := _find_scale(model, name, scheme))}
+    companions = {scale.name: scale for scale in scales.values()}
+    companions |= {
+        name: tensor
+        for name, tensor in model.tensors.items()
+        if leaf_of(name) in _COMFY_LEAVES or ((scheme or scales or comfy_modules) and _is_leftover(tensor))
+    }
+    weights = {
+        name: _scaled(tensor, scales[name], scheme)
+        if name in scales
+        else Weight(tensor, Encoding(tensor.dtype))
+        for name, tensor in model.tensors.items()
+        if name not in companions
+    }
+    _check_unscaled(model, weights, scheme, comfy_modules)
+    if scheme:
+        return Contents(scheme.name, weights, companions)
+    if scales:
+        return Contents("scaled FP8", weights, companions)
+    has_float8 = any(weight.tensor.dtype in FLOAT8S for weight in weights.values())
+    return Contents("FP8 without scales" if has_float8 else "plain floats", weights, companions)
+
+
+def _comfy_modules(model: Model) -> set[str]:
+    """The modules to which ComfyUI's descriptions promise a scale."""
+    described: list[tuple[str, object, str]] = []
+    for name, header in model.shards.items():
+        if text := header.metadata.get(COMFY_METADATA):
+            origin = f"The {COMFY_METADATA} of {quote(model.folder / name)}"
+            layers = parse_json(text, origin).get("layers")
+            if not isinstance(layers, dict):
+                raise CheckpointError(f"{origin} lists no layers. Download the file again.")
+            described += [(module, layer, origin) for module, layer in layers.items()]
+    for name, tensor in model.tensors.items():
+        if leaf_of(name) == "comfy_quant":
+            described.append((module_of(name), parse_json(_read_small(tensor), str(tensor)), str(tensor)))
+    for _, layer, origin in described:
+        format = layer.get("format") if isinstance(layer, dict) else layer
+        if format not in FLOAT8S:
+            raise unsupported(origin, f"ComfyUI's format {quote(str(format))}")
+    modules = {module for module, _, _ in described}
+    # The older marker covers the linear layers under its own prefix.
+    prefixes = tuple(
+        name.removesuffix("scaled_fp8") for name in model.tensors if leaf_of(name) == "scaled_fp8"
+    )
+    return modules | {
+        module_of(name)
+        for name, tensor in model.tensors.items()
+        if name.startswith(prefixes) and is_linear(tensor, model.config)
+    }
+
+
+def _read_small(tensor: Stored) -> bytes:
+    if tensor.size_bytes > MAX_DESCRIPTION_BYTES:
+        raise CheckpointError(f"{tensor} is over the limit of {MAX_DESCRIPTION_BYTES:,} bytes for its role.")
+    return tensor.read()
+
+
+def _is_leftover(tensor: Stored) -> bool:
+    """Whether a tensor of a quantised model serves only its quantised form."""
+    if (
+        leaf_of(tensor.name) == "weight_zero_point"
+    ):  # older compressed-tensors saved zeros for symmetric weights
+        if any(_read_small(tensor)):
+            raise unsupported(str(tensor), "asymmetric quantisation (zero points)")
+        return True
+    return _ACTIVATION_LEAF.fullmatch(leaf_of(tensor.name)) is not None
+
+
+def _find_scale(model: Model, name: str, scheme: Scheme | None) -> Stored | None:
+    is_weight, is_byte = leaf_of(name) == "weight", BITS[model.tensors[name].dtype] == 8
+    # Elsewhere such names belong to ordinary parameters, like `logit` and `logit_scale`.
+    candidates = [f"{name}_scale", f"{name}_scale_inv"] if is_weight or is_byte else []
+    if is_weight:
+        candidates.append(name.removesuffix("weight") + "scale_weight")
+        if scheme and is_byte:
+            candidates.append(name.removesuffix("weight") + "scale")
+    found = [model.tensors[candidate] for candidate in candidates if candidate in model.tensors]
+    if len(found) > 1:
+        raise unsupported(
+            str(model.tensors[name]), f"two scales, {quote(found[0].name)} and {quote(found[1].name)}"
+        )
+    return found[0] if found else None
+
+
+def _scaled(tensor: Stored, scale: Stored, scheme: Scheme | None) -> Weight:
+    if scale.dtype not in (*FLOATS, "uint8", "float8_e8m0"):
+        raise unsupported(str(scale), f"{scale.dtype} for a scale")
+    scale_dtype = scale.dtype if scale.dtype in FLOATS else "float8_e8m0"
+    if scheme is None:
+        # ComfyUI applies `scale_weight` to the layers that it leaves in a wider float, too.
+        elements = FLOAT8S + (FLOATS if leaf_of(scale.name) == "scale_weight" else ())
+        if tensor.dtype not in elements or scale.elements != 1 or scale.dtype not in FLOATS:
+            raise CheckpointError(
+                f"{tensor} is {tensor.dtype} with the {scale.dtype} {list(scale.shape)} scale "
+                f"{quote(scale.name)}, and no quantization_config says how that applies. "
+                "Give the model's folder, with its original config.json."
+            )
+        return Weight(tensor, Encoding(tensor.dtype, PER_TENSOR, scale_dtype), scale)
+    promise = scheme.promise(module_of(tensor.name))
+    if promise is None:
+        raise CheckpointError(f"{tensor} has a scale, but no group of the quantization_config targets it.")
+    element = next((name for name in promise.elements if carrier(name) == tensor.dtype), None)
+    if element is None:
+        kind = "packed FP4" if tensor.dtype == "int8" and scale_dtype == "float8_e8m0" else tensor.dtype
+        raise unsupported(str(tensor), f"scaled {kind} under a config that declares {scheme.name}")
+    _check_grid(tensor, scale, promise.block)
+    return Weight(tensor, Encoding(element, promise.block, scale_dtype), scale)
+
+
+def _check_grid(tensor: Stored, scale: Stored, block: Block) -> None:
+    if block == PER_TENSOR and scale.elements == 1:
+        return
+    if len(tensor.shape) < 2:
+        raise CheckpointError(f"{tensor} has the scale {quote(scale.name)} but is not a matrix.")
+    # Leading axes stack matrices, such as a layer's experts. Axes of length 1 do not affect the order.
+    expected = (*tensor.shape[:-2], *block.grid(*tensor.shape[-2:]))
+    if [n for n in scale.shape if n != 1] != [n for n in expected if n != 1]:
+        raise CheckpointError(
+            f"{scale} has the shape {list(scale.shape)}, but the config implies {list(expected)} "
+            f"for a weight of {list(tensor.shape)}. Restore the config that belongs to these weights."
+        )
+
+
+def _check_unscaled(
+    model: Model, weights: dict[str, Weight], scheme: Scheme | None, promised: set[str]
+) -> None:
+    """Refuses scales without a weight, and weights that would be misread without one."""
+    scale_like = defaultdict(list)
+    for name, weight in weights.items():
+        if leaf_of(name) in _SCALE_LEAVES or name.endswith("_scale_inv"):
+            raise CheckpointError(
+                f"{weight.tensor} is a scale whose weight is missing. Give the folder, with all its shards."
+            )
+        if "scale" in leaf_of(name) or weight.tensor.dtype == "float8_e8m0":
+            scale_like[module_of(name)].append(name)
+    if (
+        scheme is None
+        and not model.is_folder
+        and any(w.tensor.dtype in FLOAT8S and not w.scale for w in weights.values())
+    ):
+        _check_not_a_shard(model)
+    for name, weight in weights.items():
+        tensor, module = weight.tensor, module_of(name)
+        if weight.scale or tensor.dtype in (*FLOATS, "bool") or tensor.elements == 0:
+            continue
+        is_weight = leaf_of(name) == "weight"
+        if tensor.dtype == "float8_e8m0" or (is_weight and module in scale_like):
+            other = scale_like[module][0]
+            raise unsupported(str(tensor), f"an unknown scheme with the scale {quote(other)}")
+        is_matrix = len(tensor.shape) >= 2 and (is_weight or tensor.dtype in FLOAT8S)
+        if is_matrix and (scheme or module in promised):
+            raise CheckpointError(
+                f"{tensor} is {tensor.dtype} and its scale is missing, although the checkpoint declares "
+                f"{scheme.name if scheme else 'scaled FP8'}. Download all of the model again."
+            )
+
+
+def _check_not_a_shard(model: Model) -> None:
+    """A shard whose scales are in its neighbours looks just like a file that needs none."""
+    config = model.folder / CONFIG
+    if config.is_file() and quantization_configs(read_json(config)):
+        raise CheckpointError(
+            f"{quote(model.path)} has FP8 tensors without scales, and {quote(config)} declares a quantised "
+            "model, so the scales may be in another shard. Give the folder instead."
+        )

@@ -1,0 +1,105 @@
+"""transformers loads what the converter writes, and finds the expected weights in it."""
+
+import pytest
+import torch
+import transformers
+from checkpoint.samples import assert_same, decoded, quantised
+
+from softcann.checkpoint import convert
+
+SIZES = {
+    "vocab_size": 96,
+    "hidden_size": 64,
+    "intermediate_size": 160,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+}
+pytestmark = pytest.mark.filterwarnings("ignore:You passed `quantization_config`")
+TOKENS = torch.tensor([[1, 5, 9, 20, 33]])
+
+
+def save(folder, config):
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(folder, max_shard_size="60KB")
+    return model
+
+
+def load(folder, **options):
+    model, info = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, output_loading_info=True, **options
+    )
+    assert not any(info.values()), info
+    return model
+
+
+def expected_weight(values, format):
+    elements, scale, block = quantised(values, format)
+    return decoded(elements, scale, block).bfloat16()
+
+
+def assert_weights(model, original, format, is_quantised):
+    state = model.state_dict()
+    for name, values in original.state_dict().items():
+        assert_same(state[name], expected_weight(values, format) if is_quantised(name) else values)
+
+
+def dequantising(format):
+    return (
+        {}
+        if format == "mxfp8"
+        else {"quantization_config": transformers.CompressedTensorsConfig(dequantize=True)}
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_floats_from_a_quantised_model(dtype, source, out, tmp_path):
+    original = save(tmp_path / "plain", transformers.LlamaConfig(**SIZES))
+    convert(tmp_path / "plain", source, to="fp8")
+    convert(source, out, to=dtype)
+    model = load(out)
+    assert model.dtype == dtype
+    for name, values in original.state_dict().items():
+        expected = decoded(*quantised(values, "fp8")) if "_proj" in name else values
+        assert_same(model.state_dict()[name], expected.to(dtype))
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize("format", ["int8", "fp8", "mxfp8"])
+def test_quantised(format, is_tied, source, out):
+    original = save(source, transformers.LlamaConfig(**SIZES, tie_word_embeddings=is_tied))
+    convert(source, out, to=format, exclude="layers.1.mlp.down_proj")
+    model = load(out, **dequantising(format))
+    assert_weights(model, original, format, lambda name: "_proj" in name and "1.mlp.down" not in name)
+    # With no options, the layers stay compressed and activations are quantised too.
+    logits, expected = load(out)(TOKENS).logits.float(), original(TOKENS).logits.float()
+    assert 0 < (logits - expected).norm() / expected.norm() < 0.1
+
+
+@pytest.mark.parametrize("format", ["int8", "fp8", "mxfp8"])
+def test_the_head_and_the_embedding_on_request(format, source, out):
+    original = save(source, transformers.LlamaConfig(**SIZES))
+    convert(source, out, to=format, include=["lm_head", "embed_tokens"])
+    assert_weights(load(out, **dequantising(format)), original, format, lambda name: "norm" not in name)
+    logits, expected = load(out)(TOKENS).logits.float(), original(TOKENS).logits.float()
+    assert 0 < (logits - expected).norm() / expected.norm() < 0.1
+
+
+@pytest.mark.parametrize("format", ["int8", "fp8", "mxfp8"])
+def test_a_mixture_of_experts_keeps_its_router(format, source, out, tmp_path):
+    config = transformers.Qwen3MoeConfig(
+        **SIZES, num_key_value_heads=2, moe_intermediate_size=32, num_experts=4, num_experts_per_tok=2
+    )
+    original = save(source, config)
+    convert(source, out, to=format)
+    if format == "int8":  # transformers has no route for INT8 experts
+        state = load(convert(out, tmp_path / "back", to="bfloat16").destination).state_dict()
+    else:
+        state = load(out, **dequantising(format)).state_dict()
+    for name, values in original.state_dict().items():
+        expected = (
+            expected_weight(values.flatten(0, -2), format).reshape(values.shape)
+            if "_proj" in name
+            else values
+        )
+        assert_same(state[name], expected)
