@@ -11,7 +11,7 @@ from softcann.dtypes import DTypeLike
 from softcann.errors import AclnnError, Status
 from softcann.interop import bytes_of
 from softcann.ops import cast, copy, expand, fill, one, rounding, zero
-from softcann.runtime.executor import Executor
+from softcann.runtime.executor import Executor, checked_executor
 from softcann.runtime.streams import Stream
 
 # Steps fuse into one pass, so no plan needs a workspace.
@@ -74,40 +74,35 @@ def aclnnInplaceCopyGetWorkspaceSize(selfRef: object, src: object) -> Planned:
     return 0, copy.INPLACE_COPY.prepare(selfRef, src)
 
 
-def _executor(executor: object, status_if_null: Status = Status.ACLNN_ERR_INNER_NULLPTR) -> Executor:
-    if not isinstance(executor, Executor):
-        raise AclnnError(
-            f"executor is {executor!r}. Pass the second result of phase 1.",
-            status_if_null if executor is None else Status.ACLNN_ERR_PARAM_INVALID,
-        )
-    return executor
-
-
 def _run(workspace: object, workspaceSize: int, executor: Executor, stream: Stream | None = None) -> None:
     """Phase 2, the same for every operator: run at once, or queue on a stream."""
     if type(executor) is not Executor:
-        _executor(executor, Status.ACLNN_ERR_PARAM_NULLPTR)
-    if workspaceSize != 0:
-        _check_workspace(workspace, workspaceSize, executor)
-    if stream is not None and not isinstance(stream, Stream):
-        raise AclnnError(f"stream is {stream!r}. Pass a softcann.Stream, or None to run at once.")
+        checked_executor(executor, Status.ACLNN_ERR_PARAM_NULLPTR)
+    if workspaceSize != 0 or stream is not None:
+        try:
+            _check_launch(workspace, workspaceSize, stream)
+        except AclnnError as error:
+            # Phase 2 spends an executor even when it fails; a null workspace destroys a repeatable one too.
+            if not executor.is_repeatable or error.status is Status.ACLNN_ERR_PARAM_NULLPTR:
+                executor.destroy()
+            raise
     executor.run(stream)
 
 
-def _check_workspace(workspace: object, size_bytes: int, executor: Executor) -> None:
+def _check_launch(workspace: object, size_bytes: int, stream: object) -> None:
     if not hasattr(size_bytes, "__index__") or size_bytes < 0:
         raise AclnnError(f"workspaceSize is {size_bytes!r}. Pass the size that phase 1 returned.")
-    if workspace is None:
-        executor.destroy()
+    if size_bytes and workspace is None:
         raise AclnnError(
-            f"workspace is null, but workspaceSize is {size_bytes}; the executor is destroyed. "
-            "Pass a buffer of that size.",
+            f"workspace is null, but workspaceSize is {size_bytes}. Pass a buffer of that size.",
             Status.ACLNN_ERR_PARAM_NULLPTR,
         )
-    if (available := bytes_of(workspace, "workspace")[1]) < size_bytes:
+    if size_bytes and (available := bytes_of(workspace, "workspace")[1]) < size_bytes:
         raise AclnnError(
             f"workspace has {available} bytes, but workspaceSize is {size_bytes}. Pass a larger one."
         )
+    if stream is not None and not isinstance(stream, Stream):
+        raise AclnnError(f"stream is {stream!r}. Pass a softcann.Stream, or None to run at once.")
 
 
 aclnnCast = aclnnExpand = aclnnInplaceZero = aclnnInplaceOne = aclnnInplaceFillScalar = aclnnInplaceCopy = (
@@ -119,11 +114,11 @@ aclnnInplaceCeil = aclnnInplaceFloor = aclnnInplaceTrunc = aclnnInplaceRound = _
 
 def aclSetAclOpExecutorRepeatable(executor: Executor) -> None:
     """Let phase 2 run any number of times, until `aclDestroyAclOpExecutor`."""
-    _executor(executor).set_repeatable()
+    checked_executor(executor).set_repeatable()
 
 
 def aclDestroyAclOpExecutor(executor: Executor) -> None:
-    _executor(executor).destroy()
+    checked_executor(executor).destroy()
 
 
 def aclSetTensorAddr(executor: Executor, index: int, tensor: object, addr: object) -> None:
@@ -133,7 +128,7 @@ def aclSetTensorAddr(executor: Executor, index: int, tensor: object, addr: objec
     """
     if tensor is None:
         raise AclnnError("tensor is null. Pass one that phase 1 was given.", Status.ACLNN_ERR_INNER_NULLPTR)
-    _executor(executor).rebind(tensor, *bytes_of(addr, "addr"))
+    checked_executor(executor).rebind(tensor, *bytes_of(addr, "addr"))
 
 
 aclSetInputTensorAddr = aclSetOutputTensorAddr = aclSetTensorAddr

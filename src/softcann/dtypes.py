@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -169,7 +170,7 @@ def resolve(dtype: DTypeLike) -> DType:
     if isinstance(dtype, DType):
         return dtype
     if isinstance(dtype, str) or type(dtype).__module__ == "torch":
-        return _from_spelling(str(dtype))
+        return _from_spelling(dtype)
     if dtype is None:
         raise AclnnError("dtype is None. Name one, such as 'float16'.")
     try:
@@ -181,10 +182,12 @@ def resolve(dtype: DTypeLike) -> DType:
             f"dtype {numpy_dtype.str} has foreign byte order; tensors are little-endian. "
             "Convert the array with x.astype(x.dtype.newbyteorder())."
         )
-    return _from_spelling(numpy_dtype.name)
+    return _from_spelling(numpy_dtype)
 
 
-def _from_spelling(text: str) -> DType:
+@lru_cache(256)
+def _from_spelling(spelling: object) -> DType:
+    text = str(spelling)
     name = text.strip().lower().replace("-", "_")
     for prefix in ("acl_", "dt_", "torch."):
         name = name.removeprefix(prefix)

@@ -175,7 +175,7 @@ def broadcasts(shape: Shape, target: Shape) -> bool:
 def integers(values: int | Iterable[int], name: str) -> Shape:
     """A caller's shape or strides as a tuple of ints."""
     try:
-        return tuple(map(operator.index, values if isinstance(values, Iterable) else [values]))
+        return tuple(map(operator.index, values if hasattr(values, "__iter__") else [values]))
     except TypeError:
         raise AclnnError(f"{name} is {values!r}; expected a sequence of integers.") from None
 

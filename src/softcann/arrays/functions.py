@@ -19,13 +19,13 @@ from softcann.ops.fill import INPLACE_FILL_SCALAR
 from softcann.ops.one import INPLACE_ONE
 from softcann.ops.operator import Operator, Role, plan
 from softcann.ops.zero import INPLACE_ZERO
-from softcann.runtime.executor import read_only_error
 from softcann.runtime.plan import Plan
 from softcann.runtime.steps import RECORDS
 from softcann.views import CACHE_SIZE, Format, Layout, View, integers
 
 Array = TypeVar("Array")
 
+_ABSENT = object()
 _chosen, _records, _new = CHOSEN.get, RECORDS.get, object.__new__
 
 
@@ -61,7 +61,7 @@ def _apply(operator: Operator, x: Any, attribute: Any, out: Any) -> Any:
         layout, out_address, owner, writable = READERS[type(out)](out)
         planned, launch, _, _ = _call(operator, _chosen(), source, attribute, layout)
         if not writable:
-            raise read_only_error(f"{operator.name}: out")
+            raise operator.read_only_error()
         if not launch(out_address, address):
             planned.run([View(source, address, source_owner), View(layout, out_address, owner)])
     for record in _records():
@@ -111,8 +111,22 @@ def round(x: object, out: object = None) -> Any:
     return _apply(rounding.ROUND, x, None, out)
 
 
-def _update(operator: Operator, x: Array, *others: object) -> Array:
-    operator.prepare(x, *others).run()
+def _update(operator: Operator, x: Array, other: object = _ABSENT) -> Array:
+    """Call `operator(selfRef)` or `operator(selfRef, other)`."""
+    layout, address, owner, writable = READERS[type(x)](x)
+    if other is _ABSENT:
+        source, source_address, source_owner = layout, address, owner
+        planned = plan(operator, _chosen(), layout)
+    else:
+        source, source_address, source_owner, _ = READERS[type(other)](other)
+        planned = plan(operator, _chosen(), layout, source)
+    if not writable:
+        raise operator.read_only_error()
+    for only in planned.passes:
+        if not (only.launch(address, source_address) if only.loads else only.launch(address)):
+            planned.run([View(layout, address, owner), View(source, source_address, source_owner)])
+    for record in _records():
+        record.extend(planned.steps)
     return x
 
 

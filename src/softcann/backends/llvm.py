@@ -18,14 +18,20 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def host_target() -> Target:
-    """This processor, or the older one that SOFTCANN_TARGET names."""
+def native_target() -> Target:
+    """This processor."""
     features = frozenset(name for name, is_present in binding.get_host_cpu_features().items() if is_present)
-    host = Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+
+
+@cache
+def host_target() -> Target:
+    """What kernels are compiled for: this processor, or the older one that SOFTCANN_TARGET names."""
+    host = native_target()
     choices = {"host": host} | {
         name: replace(target, triple=host.triple)
         for name, target in NAMED_TARGETS.items()
-        if (target.is_x86, target.is_arm) == (host.is_x86, host.is_arm) and target.features <= features
+        if (target.is_x86, target.is_arm) == (host.is_x86, host.is_arm) and target.features <= host.features
     }
     name = os.environ.get("SOFTCANN_TARGET") or "host"
     if name not in choices:
@@ -82,17 +88,19 @@ def object_code(module: Any, target: Target) -> bytes:
 
 
 @cache
-def _engine() -> tuple[Any, Any]:
-    machine = _new_machine(host_target(), jit=True)
+def _engine(target: Target) -> tuple[Any, Any]:
+    machine = _new_machine(target, jit=True)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
     engine._dispose = lambda: None  # worker threads run this code until the process is gone
     return engine, machine
 
 
-def load(module: Any, *names: str, symbols: dict[str, int] | None = None) -> list[int]:
+def load(
+    module: Any, *names: str, target: Target | None = None, symbols: dict[str, int] | None = None
+) -> list[int]:
     """Compile a module into this process for good, and return the addresses of the named functions."""
     with LOCK:
-        engine, machine = _engine()
+        engine, machine = _engine(target or host_target())
         for symbol, address in (symbols or {}).items():
             binding.add_symbol(symbol, address)
         engine.add_object_file(

@@ -32,26 +32,29 @@ def _read_numpy(array: np.ndarray[Any, Any]) -> Fields:
 
 
 @lru_cache(CACHE_SIZE)
-def _torch_layout(torch_dtype: Any, shape: Shape, strides: Shape) -> Layout:
+def _torch_layout(torch_dtype: Any, shape: Shape, strides: Shape, device: str) -> Layout:
     dtype = resolve(torch_dtype)
     per_item = 2 if dtype is float4_e2m1 else 1
-    return dlpack.item_layout(dtype, tuple(shape), strides, 8 * torch_dtype.itemsize, per_item)
+    return dlpack.item_layout(dtype, tuple(shape), strides, 8 * torch_dtype.itemsize, per_item, device)
 
 
 def _read_torch(tensor: Any) -> Fields:
     if tensor.is_neg() or tensor.is_conj():
         # The memory does not hold these values yet. A copy does, but writing to it would be lost.
         return *_read_torch(tensor.resolve_conj().resolve_neg())[:3], False
+    device = "cpu"
     if not tensor.is_cpu:
-        return _read_dlpack(tensor.detach())
+        if not tensor.is_cuda or sys.modules["torch"].version.hip:  # which calls AMD's GPUs "cuda" too
+            return _read_dlpack(tensor.detach())
+        device = str(tensor.device)  # its __dlpack__ would refuse any GPU but the current one
     try:
-        layout = _torch_layout(tensor.dtype, tensor.shape, tensor.stride())
-        address, storage = tensor.data_ptr(), tensor.untyped_storage()
+        layout = _torch_layout(tensor.dtype, tensor.shape, tensor.stride(), device)
+        address = tensor.data_ptr()
     except RuntimeError as error:
         raise AclnnError(f"This PyTorch tensor is not strided memory ({error}). Pass a dense one.") from None
     if not address and layout.size:
         raise AclnnError("This PyTorch tensor has no data. Pass one whose storage is allocated.")
-    return layout, address, storage, not tensor.requires_grad
+    return layout, address, tensor, not tensor.requires_grad
 
 
 _read_view: Callable[[View], Fields] = operator.attrgetter("layout", "address", "owner", "writable")
@@ -79,6 +82,11 @@ def _read_values(values: Any) -> Fields:
 def _read_jax(array: Any) -> Fields:
     # JAX exports no usable capsule for 4-bit types, and NumPy sees the rest of its host memory as it is.
     is_on_host = all(device.platform == "cpu" for device in array.devices())
+    if not is_on_host and array.dtype.name in ("float4_e2m1fn", "int4"):
+        raise AclnnError(
+            f"JAX does not say how it packs {array.dtype} on a GPU. Pass its bytes, from "
+            "jax.lax.bitcast_convert_type, to softcann.frombuffer."
+        )
     return *(_read_numpy(np.asarray(array)) if is_on_host else _read_dlpack(array))[:3], False
 
 
@@ -104,7 +112,21 @@ READERS = _Readers()
 
 def view_of(array: object) -> View:
     """A view of any accepted array. A `View` is returned as it is."""
-    return array if isinstance(array, View) else View(*READERS[type(array)](array))
+    if isinstance(array, View):
+        return array
+    layout, address, owner, writable = READERS[type(array)](array)
+    return View(
+        layout, address, _pinned_storage(owner) if hasattr(owner, "untyped_storage") else owner, writable
+    )
+
+
+def _pinned_storage(tensor: Any) -> object:
+    """A PyTorch tensor can be resized or given other memory. Its storage cannot move once NumPy has seen it."""
+    storage = tensor.untyped_storage()
+    if storage.resizable():
+        torch = sys.modules["torch"]
+        torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    return storage
 
 
 def bytes_of(buffer: object, name: str) -> tuple[View, int]:

@@ -2,7 +2,7 @@
 
 import operator
 
-from softcann.dtypes import DType, float32
+from softcann.dtypes import DType, bfloat16, float32
 from softcann.kernels import floats
 from softcann.kernels.vector import Vector, where
 
@@ -14,8 +14,14 @@ def to_integral(code: Vector, dtype: DType, direction: str) -> Vector:
         whole = value.intrinsic(direction)
     else:
         whole = _to_integral_by_addition(value, direction)
-    result = floats.encode(whole, dtype, saturate=False, may_be_nan=False)
-    return where(value.is_nan(), code | floats.nan_code(dtype), result)
+    # A whole number fits its own format, so bfloat16 can drop the lower half without rounding.
+    result = whole.high_half() if dtype is bfloat16 else floats.encode(whole, dtype, False, may_be_nan=False)
+    is_nan = (
+        value.is_nan()
+        if dtype.bits > 16
+        else (code & dtype.sign_mask - 1).as_signed() > dtype.largest_code + 1
+    )
+    return where(is_nan, code | floats.nan_code(dtype), result)
 
 
 def _to_integral_by_addition(value: Vector, direction: str) -> Vector:

@@ -43,6 +43,8 @@ def cast(
 def _cast_real(code: Vector, source: DType, target: DType, saturate: bool) -> Vector:
     if source is target:
         return _clamp_infinities(code, source) if saturate and source.has_infinity else code
+    if floats.shares_exponent(source, target):
+        return floats.resize_mantissa(code, source, target, saturate, may_be_nan=True)
     if not _is_quicker_by_table(code.emitter.target, source, target):
         return _compute(code, source, target, saturate)
     if target.bits > 16:

@@ -51,7 +51,9 @@ def _decode_as_float16(code: Vector, dtype: DType) -> Vector:
         half = (half.view(S16) >> spare).view(U16) & (0x8000 | 0x7FFF >> spare)
         if dtype.has_nan:
             half = where((code & dtype.sign_mask - 1) > dtype.largest_code, 0x7FFF, half)
-    return half.view(F16).to(F32) * 2.0 ** (float16.bias - dtype.bias)
+    value = half.view(F16).to(F32)
+    # The fence stops LLVM from moving later arithmetic into float16, which it would run lane by lane.
+    return value * 2.0 ** (float16.bias - dtype.bias) if spare else value.intrinsic("arithmetic.fence")
 
 
 def encode(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vector:
@@ -59,9 +61,7 @@ def encode(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vec
     if dtype.bits >= 32:
         code = value.to(Type("f", dtype.bits)).as_unsigned()
     elif dtype.exponent_bits == float32.exponent_bits:
-        # Adding just under half a step, and one more if the kept bits are odd, carries exactly when due.
-        bits, dropped = value.as_unsigned(), 32 - dtype.bits
-        code = (bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1)) >> dropped
+        return resize_mantissa(value.as_unsigned(), float32, dtype, saturate, may_be_nan)
     elif dtype is float16 and value.emitter.target.converts_float16:
         code = value.to(F16).as_unsigned()
     else:
@@ -69,6 +69,29 @@ def encode(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vec
     if saturate:
         code = clamp_infinities(code, dtype)
     return (where(value.is_nan(), nan_code(dtype), code) if may_be_nan else code).to(code_type(dtype))
+
+
+def shares_exponent(source: DType, target: DType) -> bool:
+    """Whether one format is the upper half of the other, as bfloat16 is of float32 and e5m2 of float16."""
+    is_ieee = all(dtype.has_infinity and dtype.encoding is Encoding.FIXED for dtype in (source, target))
+    return is_ieee and source.bias == target.bias
+
+
+def resize_mantissa(code: Vector, source: DType, target: DType, saturate: bool, may_be_nan: bool) -> Vector:
+    """Convert between two such formats, without leaving the wider one's lanes."""
+    wide, step = max(source, target, key=lambda dtype: dtype.bits), 1 << min(source.bits, target.bits)
+    if wide is target:
+        code = code.to(code_type(wide)) * step
+    is_nan = (
+        code.as_float().is_nan() if wide is float32 else code & wide.sign_mask - 1 > wide.largest_code + 1
+    )
+    if wide is source:
+        # Adding just under half a step, and one more if the kept bits are odd, carries exactly when due.
+        code = code + (step // 2 - 1) + (code // step & 1)
+    if may_be_nan:
+        code = where(is_nan, nan_code(wide), code)
+    code = code.high_half() if wide is source else code
+    return clamp_infinities(code, target) if saturate else code
 
 
 def _encode_by_addition(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vector:

@@ -64,7 +64,7 @@ def encode(value: Vector, saturate: bool, may_be_nan: bool) -> Vector:
     codes, widths = zip(*(_BINADES.get(exponent, (0, 0)) for exponent in exponents), strict=True)
     # All of the binade below the least value rounds up to it, and none of the one below that.
     halves = [0, 128, *(64 >> width for width in widths[2:])]
-    top = (value.as_unsigned() >> 16).to(U16)
+    top = value.high_half()
     floor = exponents[0] + _BIAS << 7
     ceiling = (_GREATEST_EXPONENT + _BIAS << 7) + (0 if saturate else 64)
     position = ((top & 0x7FFF).as_signed().at_least(floor).at_most(ceiling) - floor).as_unsigned()
@@ -72,5 +72,5 @@ def encode(value: Vector, saturate: bool, may_be_nan: bool) -> Vector:
     binade = (rounded >> 7).to(U8)
     scale = lookup([0, 0, *(1 << width for width in widths[2:])], binade).to(U16)
     magnitude = lookup(codes, binade) + ((rounded & 0x7F) * scale >> 7).to(U8)
-    code = where(magnitude.equals(0), 0, magnitude | (top >> 8).to(U8) & 0x80)
+    code = where(magnitude.equals(0), 0, magnitude | top.high_half() & 0x80)
     return where(value.is_nan(), _NAN, code) if may_be_nan else code

@@ -5,12 +5,14 @@ There is no scalar tail: the last tile of a row or column steps back, so that it
 """
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, NamedTuple
 
 from softcann.kernels.expression import Expression, Reduction, evaluate
-from softcann.kernels.function import WORD_BYTES, Function, new_module
+from softcann.kernels.function import Function, new_module
 from softcann.kernels.target import Target
 from softcann.kernels.tiles import Access, Tile
 from softcann.kernels.vector import BOOL, S32, Vector, split, where
@@ -29,6 +31,9 @@ class Loop(NamedTuple):
     lanes: int
     reduction: Reduction | None = None
     in_place: int | None = None  # the input that is the output, if elements must be written only once
+    aligns: bool = False  # rows are long enough to gain from storing whole cache lines
+    streams: bool = False  # stores that are aligned go past the cache
+    prefetch_bytes: int = 0  # how far ahead of each access to start fetching, for data beyond the cache
 
     @property
     def shape_name(self) -> str:
@@ -47,7 +52,6 @@ class Schedule(NamedTuple):
 
     lengths: tuple[int, int]  # rows and columns in all
     block: tuple[int, int]  # rows and columns in a unit; the last along each also takes what is left over
-    is_streaming: bool
     operands: Sequence[Sequence[int]]  # for each: its position, then its stride along each axis of the tile
     axes: Sequence[Sequence[int]]  # fastest first: a count, then how a step moves row, column and positions
 
@@ -60,13 +64,12 @@ class Schedule(NamedTuple):
         return [
             *self.lengths,
             *self.block,
-            self.is_streaming,
             len(self.axes),
             *(n for row in rows for n in row),
         ]
 
 
-_HEADER_WORDS = 6
+_LENGTHS, _BLOCK, _AXIS_COUNT, _OPERANDS = 0, 2, 4, 5  # indices into those words
 
 
 def build_loop(loop: Loop, target: Target, name: str) -> Any:
@@ -81,46 +84,40 @@ class _Kernel:
         self.function, self.loop = function, loop
         self.tiles = [Tile(function, access, loop.tile, loop.order, loop.lanes) for access in loop.accesses]
         self.bases = [function.word(function.arguments[1], index) for index in range(len(self.tiles))]
-        self.strides: list[list[Vector]] = []
-        self.origins: list[Vector] = []
-        self.lengths: list[Vector] = []
-        self._locate_block()
-        self.is_streaming = function.word(function.arguments[0], 4).differs(0)
-        for base, origin in zip(self.bases[1:], self.origins[1:], strict=True):
-            # In place, the lines are in the cache already.
-            self.is_streaming &= (base + origin).differs(self.bases[0] + self.origins[0])
+        self.strides = [
+            [
+                self._operand_word(operand, 1 + axis)
+                if stride is None
+                else function.constant(stride * access.width_bits // access.unit_bits)
+                for axis, stride in enumerate(access.strides)
+            ]
+            for operand, access in enumerate(loop.accesses)
+        ]
+        self.lengths, self.origins = self._locate_block(function.arguments[2])
 
-    def _locate_block(self) -> None:
-        function, loop = self.function, self.loop
-        schedule, _, unit = function.arguments
+    def _operand_word(self, operand: int, index: int) -> Vector:
+        at = _OPERANDS + operand * (1 + len(self.loop.tile)) + index
+        return self.function.word(self.function.arguments[0], at)
+
+    def _locate_block(self, unit: Vector) -> tuple[list[Vector], list[Vector]]:
+        """A unit's rows and columns, and each operand's position at its start."""
+        function, schedule, operands = self.function, self.function.arguments[0], len(self.tiles)
         cursors = [function.variable(0), function.variable(0)]
-        at = _HEADER_WORDS
-        for access in loop.accesses:
-            cursors.append(function.variable(function.word(schedule, at)))
-            self.strides.append(
-                [
-                    function.word(schedule, at + 1 + axis)
-                    if stride is None
-                    else function.constant(stride * access.width_bits // access.unit_bits)
-                    for axis, stride in enumerate(access.strides)
-                ]
-            )
-            at += 1 + len(loop.tile)
+        cursors += [function.variable(self._operand_word(operand, 0)) for operand in range(operands)]
         remaining = function.variable(unit)
-        with function.count(0, function.word(schedule, 5)) as axis:
-            record = schedule + (axis * (1 + len(cursors)) + at) * WORD_BYTES
-            count = function.word(record, 0)
+        with function.count(0, function.word(schedule, _AXIS_COUNT)) as axis:
+            at = axis * (1 + len(cursors)) + _OPERANDS + operands * (1 + len(self.loop.tile))
+            count = function.word(schedule, at)
             index = remaining.get() % count
             remaining.set(remaining.get() // count)
-            for number, cursor in enumerate(cursors):
-                cursor.set(cursor.get() + index * function.word(record, 1 + number))
+            for number, cursor in enumerate(cursors, 1):
+                cursor.set(cursor.get() + index * function.word(schedule, at + number))
+        lengths = []
         for side in (ROW, COLUMN):
-            left, block = (
-                function.word(schedule, side) - cursors[side].get(),
-                function.word(schedule, 2 + side),
-            )
-            self.lengths.append(where(left < block * 2, left, block))
-        self.origins = [cursor.get() for cursor in cursors[2:]]
+            left = function.word(schedule, _LENGTHS + side) - cursors[side].get()
+            block = function.word(schedule, _BLOCK + side)
+            lengths.append(where(left < block * 2, left, block))
+        return lengths, [cursor.get() for cursor in cursors[2:]]
 
     @contextmanager
     def _sweep(self, side: int, first_step: Vector | None = None) -> Iterator[tuple[Vector, Vector]]:
@@ -156,7 +153,17 @@ class _Kernel:
         self.function.finish()
 
     def _load(self, operand: int, position: Vector) -> list[Vector]:
-        return self.tiles[operand].load(self.bases[operand], position, self.strides[operand])
+        tile = self.tiles[operand]
+        places = list(tile.addresses(self.bases[operand], position, self.strides[operand]))
+        self._prefetch(places)
+        return tile.load(places)
+
+    def _prefetch(self, places: Sequence[tuple[Vector, Vector]]) -> None:
+        if self.loop.prefetch_bytes:
+            # A transposed tile's registers lie on different lines; otherwise several share one.
+            per_line = 1 if self.loop.tile[ROW] > 1 else 8 * LINE_BYTES // self.function.target.vector_bits
+            for address, _ in places[::per_line]:
+                self.function.prefetch(address + self.loop.prefetch_bytes)
 
     def _compute(
         self, starts: Sequence[Vector], fixed: dict[int, list[Vector]], column: Vector
@@ -197,31 +204,38 @@ class _Kernel:
             places = list(output.addresses(self.bases[0], position, self.strides[0]))
             values = output.arrange(results)
             streams = function.constant(0, BOOL)
-            if function.target.is_x86 and output.is_dense:
-                misalignment = places[0][0]
-                for stride, known, extent in zip(
-                    self.strides[0], loop.accesses[0].strides, loop.tile, strict=True
-                ):
-                    if known is None and extent > 1:
-                        misalignment |= stride >> 3 * loop.accesses[0].is_packed
-                vector_bytes = values[0].lanes * values[0].type.bits // 8
-                streams = self.is_streaming & (misalignment & vector_bytes - 1).equals(0)
+            if loop.streams and function.target.is_x86 and output.is_dense:
+                streams = self._may_stream([address for address, _ in places], values[0])
                 with function.when(streams):
                     output.store(places, values, streaming=True)
             with function.when(~streams):
+                self._prefetch(places)
                 output.store(places, values)
+
+    def _may_stream(self, addresses: Sequence[Vector], register: Vector) -> Vector:
+        is_aligned = (reduce(operator.or_, addresses) & register.lanes * register.type.bits // 8 - 1).equals(
+            0
+        )
+        output, *inputs = (base + origin for base, origin in zip(self.bases, self.origins, strict=True))
+        # In place, the lines are in the cache already.
+        return reduce(operator.and_, (output.differs(other) for other in inputs), is_aligned)
 
     def _aligning_step(self, start: Vector) -> Vector | None:
         """A first step after which stores start on cache lines. It overlaps the first tile."""
         loop, output = self.loop, self.loop.accesses[0]
-        columns = loop.tile[COLUMN]
-        if output.strides[COLUMN] != 1 or output.is_packed or not self.tiles[0].is_dense:
+        stride = output.strides[COLUMN]
+        if not (loop.aligns and stride and self.tiles[0].is_dense):
             return None
-        line_bytes = min(LINE_BYTES, columns * output.width_bits // 8)
-        overlap = ((self.bases[0] + start) & line_bytes - 1) // (output.width_bits // 8)
+        columns, column_bits = loop.tile[COLUMN], stride * output.width_bits
+        line_bits = math.gcd(8 * LINE_BYTES, columns * column_bits)
+        # Solve overlap * column_bits = address in bits, modulo a line, where the odd factor has an inverse.
+        even = math.gcd(column_bits, line_bits)
+        address_bits = self.bases[0] * 8 + start * output.unit_bits
+        overlap = (address_bits // even * pow(column_bits // even, -1, line_bits // even)) % (
+            line_bits // even
+        )
         per_byte = max(8 // access.width_bits for access in loop.accesses) or 1
-        is_worthwhile = self.lengths[COLUMN] >= 4 * columns
-        return overlap.like(columns) - where(is_worthwhile, overlap & -per_byte, 0)
+        return overlap.like(columns) - (overlap & -per_byte)
 
     def _reduce_row(
         self, reduction: Reduction, starts: Sequence[Vector], fixed: dict[int, list[Vector]]

@@ -106,9 +106,9 @@ class Tile:
             start = start_of(register.window) + register.start * self._word_bits // self._access.unit_bits
             yield (base + (start >> 3), start & 7) if self._access.is_packed else (base + start, start)
 
-    def load(self, base: Vector, position: Vector, strides: Sequence[Vector]) -> list[Vector]:
+    def load(self, places: Sequence[tuple[Vector, Vector]]) -> list[Vector]:
         length = len(self._registers[0].holds)
-        loaded = [self._load(*place, length) for place in self.addresses(base, position, strides)]
+        loaded = [self._load(*place, length) for place in places]
         found: dict[tuple[tuple[int, ...], int], Lane] = {}
         for number, register in enumerate(self._registers):
             for lane in range(length):

@@ -192,6 +192,11 @@ class Vector:
             self.emitter, self.emitter.builder.bitcast(self.llvm, llvm_type(type, lanes)), type, lanes
         )
 
+    def high_half(self) -> "Vector":
+        """The upper bits of each lane. Picking them is one shuffle, where shifting and narrowing are two."""
+        halves = self.view(Type("u", self.type.bits // 2))
+        return halves.shuffle(range(1, halves.lanes, 2))
+
     def as_unsigned(self) -> "Vector":
         return self.view(Type("u", self.type.bits))
 

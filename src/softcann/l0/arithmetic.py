@@ -7,14 +7,14 @@ from typing import Any
 from softcann.dtypes import float32
 from softcann.kernels.arithmetic import absolute, combine, reduce_maximum, reduce_sum
 from softcann.kernels.expression import Reduction
-from softcann.l0.routing import refusal, routed
+from softcann.l0.routing import refusal, routed, value_of
 from softcann.runtime.executor import Executor
 from softcann.runtime.values import Value, gathered, mapped
 from softcann.views import broadcasts
 
 
 def _float32(name: str, x: Any, executor: Executor) -> Value:
-    value = executor.value(x)
+    value = value_of(x, executor)
     if value.dtype is not float32:
         raise refusal(f"{name}: an operand is {value.dtype}; expected float32. Cast it first.")
     return value

@@ -8,7 +8,7 @@ from softcann.dtypes import BY_NAME, DType, DTypeLike, int4, listed, named, reso
 from softcann.errors import AclnnError, Status
 from softcann.kernels.arithmetic import to_integral
 from softcann.kernels.cast import cast
-from softcann.l0.routing import refusal, routed
+from softcann.l0.routing import refusal, routed, value_of
 from softcann.runtime.executor import Executor
 from softcann.runtime.values import Value, mapped
 from softcann.views import Format
@@ -18,7 +18,7 @@ _ROUNDED = named("float16 bfloat16 float32 float64")
 
 def Cast(x: Any, dtype: DTypeLike, executor: Executor, *, saturate: bool = False) -> Any:
     """`x` in another dtype, with its shape and format; `x` itself if there is nothing to do."""
-    value, target, chip = executor.value(x), resolve(dtype), executor.plan.chip
+    value, target, chip = value_of(x, executor), resolve(dtype), executor.plan.chip
     if value.dtype is target and not (saturate and (target.part or target).has_infinity):
         return x
     unit = cast_unit(chip, value.dtype, target)
@@ -36,7 +36,7 @@ def CastOnlyForConvBackward(x: Any, dtype: DTypeLike, executor: Executor) -> Any
 
     A pair that the chip has no route for is planned on the AI CPU.
     """
-    value, target = executor.value(x), resolve(dtype)
+    value, target = value_of(x, executor), resolve(dtype)
     if value.dtype is target or value.dtype not in named("castable uint1") or target not in named("castable"):
         return Cast(x, target, executor)
     unit = cast_unit(executor.plan.chip, value.dtype, target)
@@ -64,7 +64,7 @@ def _converted(
 
 
 def _rounded(name: str, direction: str, x: Any, executor: Executor) -> Any:
-    value = executor.value(x)
+    value = value_of(x, executor)
     if value.dtype.is_integer:
         return x
     if value.dtype not in _ROUNDED:

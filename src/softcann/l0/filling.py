@@ -8,7 +8,7 @@ from softcann.dtypes import DType, Encoding, listed, named, uint8
 from softcann.kernels.cast import cast
 from softcann.kernels.expression import Constant
 from softcann.kernels.floats import code_type
-from softcann.l0.routing import MAXIMUM_CHIP_RANK, refusal, routed, unit_of
+from softcann.l0.routing import MAXIMUM_CHIP_RANK, refusal, routed, unit_of, value_of
 from softcann.runtime.executor import Executor
 from softcann.runtime.values import Value, mapped
 
@@ -19,7 +19,7 @@ def _constant(like: Value, dtype: DType, code: int) -> Value:
 
 def ZerosLike(x: Any, executor: Executor) -> Value:
     """Zeros with `x`'s shape, storage shape, dtype and format. It does not read `x`."""
-    like = executor.value(x)
+    like = value_of(x, executor)
     if like.dtype.encoding is Encoding.EXPONENT:
         raise refusal(f"ZerosLike: {like.dtype} has no zero. Use another dtype.")
     zeros = _constant(like, like.dtype, 0)
@@ -37,13 +37,13 @@ def ZerosLike(x: Any, executor: Executor) -> Value:
 
 def OnesLike(x: Any, executor: Executor) -> Value:
     """Ones with `x`'s shape, dtype and format."""
-    like = executor.value(x)
+    like = value_of(x, executor)
     return _filled("OnesLike", like, _constant(like, uint8, 1), executor)
 
 
 def Fill(x: Any, value: Any, executor: Executor) -> Value:
     """`x`'s shape, dtype and format, with the 0-d `value` everywhere, converted as with no chip."""
-    like, scalar = executor.value(x), executor.value(value)
+    like, scalar = value_of(x, executor), value_of(value, executor)
     if scalar.shape:
         raise refusal(f"Fill: value has shape {list(scalar.shape)}; expected one number.")
     return _filled("Fill", like, scalar, executor)

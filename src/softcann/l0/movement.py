@@ -8,7 +8,7 @@ from softcann.backends.job import Job
 from softcann.chips import Unit
 from softcann.dtypes import named
 from softcann.errors import AclnnError
-from softcann.l0.routing import refusal, routed, unit_of
+from softcann.l0.routing import refusal, routed, unit_of, value_of
 from softcann.runtime.executor import Executor, read_only_error
 from softcann.runtime.plan import Pass
 from softcann.runtime.values import Value, gathered
@@ -32,7 +32,7 @@ def _check_on_chip(name: str, layout: Layout) -> None:
 
 def Contiguous(x: Any, executor: Executor) -> Any:
     """`x` itself if it is row-major, otherwise a row-major intermediate."""
-    value = executor.value(x)
+    value = value_of(x, executor)
     layout = value.layout
     if executor.plan.chip.is_real:
         _check_on_chip("Contiguous", layout)
@@ -48,7 +48,7 @@ def Contiguous(x: Any, executor: Executor) -> Any:
 
 def Expand(x: Any, shape: Iterable[int], executor: Executor) -> Value:
     """Repeat the dims of length 1, and add leading ones, to reach `shape`."""
-    value, size = executor.value(x), integers(shape, "shape")
+    value, size = value_of(x, executor), integers(shape, "shape")
     if executor.plan.chip.is_real and not value.layout.is_contiguous:
         raise refusal("Expand: x is not contiguous. Pass it through Contiguous.")
     if not broadcasts(value.shape, size) or min(size, default=0) < 0:
@@ -60,7 +60,7 @@ def Expand(x: Any, shape: Iterable[int], executor: Executor) -> Value:
 
 def ViewCopy(x: Any, y: Any, executor: Executor) -> Any:
     """Write `x` into `y`'s view, and return `y`. It neither converts nor broadcasts."""
-    source, target = executor.value(x), executor.value(y)
+    source, target = value_of(x, executor), value_of(y, executor)
     output = target.layout
     if target.slot is None:
         raise refusal("ViewCopy: y is an intermediate, which has no memory. Pass one of your tensors.")
@@ -111,7 +111,8 @@ def _check_copy(source: Value, output: Layout, executor: Executor) -> None:
             f"ViewCopy: the result has shape {list(source.shape)}, but out has {list(output.shape)}."
         )
     for load in source.loads:
-        if load.layout.device != output.device:
+        is_host_number = load.layout.device == "cpu" and not any(load.layout.stride_bits)
+        if load.layout.device != output.device and not is_host_number:
             raise AclnnError(f"An input is on {load.layout.device}, but out is on {output.device}. Move one.")
     if not chip.is_real:
         if output.overlaps_itself:

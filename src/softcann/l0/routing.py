@@ -3,7 +3,7 @@
 from softcann.chips import Support, Unit
 from softcann.dtypes import DType
 from softcann.errors import AclnnError, Status
-from softcann.runtime.executor import Executor
+from softcann.runtime.executor import Executor, checked_executor
 from softcann.runtime.values import Value
 
 MAXIMUM_CHIP_RANK = 8
@@ -27,6 +27,10 @@ INFERRED_AICORE = {
     **dict.fromkeys(("OnesLike", "Fill"), _BROADCASTING),
 }
 _AICORE = DOCUMENTED_AICORE | INFERRED_AICORE
+
+
+def value_of(tensor: object, executor: Executor) -> Value:
+    return checked_executor(executor).value(tensor)
 
 
 def unit_of(name: str, dtype: DType, executor: Executor) -> Unit:

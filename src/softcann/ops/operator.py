@@ -11,9 +11,9 @@ from softcann.chips import CHIPS, CHOSEN, NO_CHIP, Chip, Support, current_chip
 from softcann.dtypes import resolve
 from softcann.errors import AclnnError, Status
 from softcann.interop import view_of
-from softcann.runtime.executor import Executor, read_only_error
+from softcann.runtime.executor import Executor, bind, read_only_error
 from softcann.runtime.plan import Plan
-from softcann.views import CACHE_SIZE, Layout, integers
+from softcann.views import CACHE_SIZE, Layout, computed_once, integers
 
 
 class Role(Enum):
@@ -51,29 +51,42 @@ class Operator:
 
     def prepare(self, *arguments: Any) -> Executor:
         """Phase 1: check and plan, touching no data. None stands for NULL."""
-        arrays, views, keys = [], [], list[Hashable]()
-        read_only = None
-        for name, argument in zip(self.parameters, arguments, strict=True):
+        for argument in arguments:
             if argument is None:
+                name = next(
+                    name for name, given in zip(self.parameters, arguments, strict=True) if given is None
+                )
                 raise AclnnError(
                     f"{self.name}: {name} is null. Pass a value.", Status.ACLNN_ERR_PARAM_NULLPTR
                 )
-        for (name, role), argument in zip(self.parameters.items(), arguments, strict=True):
+        arrays, views, keys = [], [], [*arguments]
+        is_writable = True
+        for position, name, role in self._positions:
+            argument = arguments[position]
             if role is _DTYPE:
-                keys.append(resolve(argument))
+                keys[position] = resolve(argument)
             elif role is _INTEGERS:
-                keys.append(integers(argument, name))
+                keys[position] = integers(argument, name)
             else:
                 view = view_of(argument)
                 arrays.append(argument)
                 views.append(view)
-                keys.append(view.layout)
-                if role is _OUTPUT and not view.writable:
-                    read_only = name
+                keys[position] = view.layout
+                if role is _OUTPUT:
+                    is_writable = view.writable
         planned = plan(self, CHOSEN.get(), *keys)
-        if read_only:
-            raise read_only_error(f"{self.name}: {read_only}")
-        return Executor.bound(planned, arrays, views)
+        if not is_writable:
+            raise self.read_only_error()
+        return bind(planned, arrays, views)
+
+    @computed_once
+    def _positions(self) -> list[tuple[int, str, Role]]:
+        return [(position, *parameter) for position, parameter in enumerate(self.parameters.items())]
+
+    def read_only_error(self) -> AclnnError:
+        return read_only_error(
+            f"{self.name}: {next(name for _, name, role in self._positions if role is _OUTPUT)}"
+        )
 
 
 def _write(operator: Operator, chip: Chip, arguments: tuple[Hashable, ...]) -> Plan:

@@ -10,6 +10,9 @@ from softcann.ops.operator import Operator, Role
 
 def _rounding(step: Callable[..., l0.Value], dtypes: Support, takes_private_formats: bool) -> Operator:
     def write(self: l0.Value, out: l0.Value, executor: l0.Executor) -> None:
+        if step in (l0.Trunc, l0.Round):  # these two look at each dtype before comparing them
+            checks.dtype_in(dtypes, "self", self.dtype, executor)
+            checks.dtype_in(dtypes, "out", out.dtype, executor)
         checks.same_dtype(self, out)
         checks.dtype_in(dtypes, "self", self.dtype, executor)
         checks.same_shape(self, out)

@@ -1,7 +1,9 @@
 """`aclOpExecutor`: a plan, the tensors that it is bound to, and how often it may run."""
 
+from collections.abc import Callable
 from functools import partial
 
+from softcann.backends import gpu
 from softcann.chips import ChipLike, Unit, current_chip, find_chip
 from softcann.dtypes import DType
 from softcann.errors import AclnnError, Status
@@ -11,6 +13,8 @@ from softcann.runtime.steps import RECORDS, Step
 from softcann.runtime.streams import Stream
 from softcann.runtime.values import Value, argument
 from softcann.views import Layout, View
+
+_new = object.__new__
 
 
 def read_only_error(name: str) -> AclnnError:
@@ -34,15 +38,6 @@ class Executor:
         self.views: list[View] = []
         self.is_repeatable = self.is_spent = False
         self._token = self.arrays
-
-    @classmethod
-    def bound(cls, plan: Plan, arrays: list[object], views: list[View]) -> "Executor":
-        """An executor for a finished plan."""
-        executor = cls.__new__(cls)
-        executor.plan, executor.views = plan, views
-        executor.arrays = executor._token = arrays
-        executor.is_repeatable = executor.is_spent = False
-        return executor
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -115,7 +110,11 @@ class Executor:
             plan.run(views)
         else:
             # Addresses may change before the work runs.
-            stream.submit(partial(plan.run, [View.of(view) for view in views]))
+            work: Callable[[], None] = partial(plan.run, [View.of(view) for view in views])
+            for each in plan.passes:
+                if each.job.output.device != "cpu":
+                    work = gpu(each.job.output.device).deferred(work)
+            stream.submit(work)
 
     def destroy(self) -> None:
         if self.is_spent:
@@ -126,6 +125,24 @@ class Executor:
 
     def __repr__(self) -> str:
         return str(self.plan)
+
+
+def bind(plan: Plan, arrays: list[object], views: list[View]) -> Executor:
+    """An executor for a finished plan."""
+    executor = _new(Executor)
+    executor.plan, executor.views = plan, views
+    executor.arrays = executor._token = arrays
+    executor.is_repeatable = executor.is_spent = False
+    return executor
+
+
+def checked_executor(executor: object, status_if_null: Status = Status.ACLNN_ERR_INNER_NULLPTR) -> Executor:
+    if not isinstance(executor, Executor):
+        raise AclnnError(
+            f"executor is {executor!r}. Pass an l0.Executor, such as the second result of phase 1.",
+            status_if_null if executor is None else Status.ACLNN_ERR_PARAM_INVALID,
+        )
+    return executor
 
 
 def _spent_error() -> AclnnError:

@@ -89,7 +89,10 @@ class Plan(NamedTuple):
     def run(self, views: Sequence[View]) -> None:
         if len(self.passes) == 1:
             (only,) = self.passes
-            if not only.launch(*[views[slot].address for slot in only.slots]):
+            addresses = []
+            for slot in only.slots:  # quicker than a comprehension before Python 3.12
+                addresses.append(views[slot].address)
+            if not only.launch(*addresses):
                 only.run_carefully(*only.operands(views))
             return
         operands = [each.operands(views) for each in self.passes]

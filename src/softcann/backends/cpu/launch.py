@@ -17,20 +17,22 @@ from softcann.backends.job import Job
 from softcann.kernels.expression import is_idempotent
 from softcann.kernels.function import WORD_BYTES, Function, new_module
 from softcann.kernels.loops import Loop, build_loop
-from softcann.kernels.vector import S64
+from softcann.kernels.vector import S32, S64
 from softcann.views import Layout
 
 _BYTES_PER_THREAD = 96 << 10  # less is done before another core has heard of it
 _UNLOCKED_BYTES = 32 << 10  # less is done sooner than Python's lock could change hands
+_STINT_ELEMENTS = 1 << 28  # between two chances for Ctrl-C
 
 # A table starts with these words. Then come three for each operand that is checked for overlap: where its
 # bytes start and end, and the distance from the output's address at which it may run in place.
-_KERNEL, _UNITS, _THREADS, _UNLOCKS, _CHECKED, _RANGES = range(6)
+_KERNEL, _UNITS, _STINT, _THREADS, _UNLOCKS, _CHECKED, _RANGES = range(7)
 _NEVER = 1 << 62
 
 _PYTHON_SYMBOLS = (
     "PyBool_FromLong",
     "PyBytes_AsString",
+    "PyErr_CheckSignals",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyLong_AsVoidPtr",
@@ -59,15 +61,22 @@ def _launch(function: Function) -> None:
     threads = function.word(table, _THREADS).at_most(function.load(function.constant(STATE + pool.THREADS)))
     with function.when(threads > 1):
         function.invoke("start_workers", threads)
-    unlocks, saved = function.word(table, _UNLOCKS).differs(0), function.variable(0)
-    with function.when(unlocks):
-        saved.set(function.invoke("PyEval_SaveThread", result=S64))
-    schedule = table + (checked * 3 + _RANGES) * WORD_BYTES
-    function.invoke(
-        "run", function.word(table, _KERNEL), schedule, addresses, function.word(table, _UNITS), threads
+    kernel, units, stint, unlocks = (
+        function.word(table, field) for field in (_KERNEL, _UNITS, _STINT, _UNLOCKS)
     )
-    with function.when(unlocks):
-        function.invoke("PyEval_RestoreThread", saved.get())
+    schedule = table + (checked * 3 + _RANGES) * WORD_BYTES
+    done, saved = function.variable(0), function.variable(0)
+    with function.loop() as leave_if:
+        first = done.get()
+        done.set((first + stint).at_most(units))
+        with function.when(unlocks.differs(0)):
+            saved.set(function.invoke("PyEval_SaveThread", result=S64))
+        function.invoke("run", kernel, schedule, addresses, first, done.get(), threads)
+        with function.when(unlocks.differs(0)):
+            function.invoke("PyEval_RestoreThread", saved.get())
+        leave_if(done.get().equals(units))
+        with function.when(function.invoke("PyErr_CheckSignals", result=S32).differs(0)):
+            function.finish(function.constant(0))  # the handler's exception propagates
     function.finish(function.invoke("PyBool_FromLong", function.constant(1), result=S64))
 
 
@@ -87,7 +96,7 @@ class _MethodDefinition(ctypes.Structure):
 
 
 def _compile_builtins() -> list[_MethodDefinition]:
-    target = llvm.host_target()
+    target = llvm.native_target()
     module = new_module(target)
     pool.add_pool(module, target, STATE)
     _launch(Function(module, target, "launch", 3, returns=True))
@@ -95,7 +104,7 @@ def _compile_builtins() -> list[_MethodDefinition]:
     symbols = {
         name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _PYTHON_SYMBOLS
     }
-    launch, address = llvm.load(module, "launch", "array_address", symbols=symbols)
+    launch, address = llvm.load(module, "launch", "array_address", target=target, symbols=symbols)
     definitions = [
         _MethodDefinition(b"launch", launch, _METH_FASTCALL),
         _MethodDefinition(b"address", address, _METH_O),
@@ -136,13 +145,15 @@ def _in_place_distance(job: Job, layout: Layout) -> int:
 def _bind_piece(job: Job, piece: Piece) -> Callable[..., bool]:
     units = piece.schedule.units
     threads = (
-        min(units, job.threads or units, piece.traffic_bytes // _BYTES_PER_THREAD)
+        min(units, job.threads or units, piece.footprint_bytes // _BYTES_PER_THREAD)
         if piece.is_divisible
         else 1
     )
+    stint = -(-units * _STINT_ELEMENTS // max(_STINT_ELEMENTS, *(layout.size for layout in job.layouts)))
     checked = job.layouts if job.checks_overlap else ()
     table = array(
-        "q", [_kernel(piece.loop), units, threads, piece.traffic_bytes > _UNLOCKED_BYTES, len(checked)]
+        "q",
+        [_kernel(piece.loop), units, stint, threads, piece.footprint_bytes > _UNLOCKED_BYTES, len(checked)],
     )
     for layout in checked:
         table.extend([*layout.reach_bytes, _in_place_distance(job, layout)])

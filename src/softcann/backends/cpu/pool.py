@@ -106,11 +106,11 @@ class _PoolFunction(Function):
 
 
 def add_pool(module: Any, target: Target, state: int) -> None:
-    """Define `start_workers(threads)` and `run(kernel, schedule, addresses, units, threads)`."""
+    """Define `start_workers(threads)` and `run(kernel, schedule, addresses, first, end, threads)`."""
     _take_units(_PoolFunction(module, target, state, "take_units", 1))
     _work(_PoolFunction(module, target, state, "work", 1))
     _start_workers(_PoolFunction(module, target, state, "start_workers", 1))
-    _run(_PoolFunction(module, target, state, "run", 5))
+    _run(_PoolFunction(module, target, state, "run", 6))
 
 
 def _take_units(function: _PoolFunction) -> None:
@@ -165,7 +165,8 @@ def _start_workers(function: _PoolFunction) -> None:
 
 
 def _run(function: _PoolFunction) -> None:
-    kernel, schedule, addresses, units, threads = function.arguments
+    kernel, schedule, addresses, first, end, threads = function.arguments
+    units = end - first
     state, gate = function.state, function.state + _GATE
     threads = threads.at_most(function.read(state + _STARTED))
     # A caller that finds the pool taken works alone: the cores are busy anyway.
@@ -174,8 +175,8 @@ def _run(function: _PoolFunction) -> None:
         for field, value in fields.items():
             function.store(state + field, value)
         with function.count(0, threads) as number:
-            function.store(function.slot(number) + _NEXT, units * number // threads)
-            function.store(function.slot(number) + _END, units * (number + 1) // threads)
+            function.store(function.slot(number) + _NEXT, first + units * number // threads)
+            function.store(function.slot(number) + _END, first + units * (number + 1) // threads)
         function.update("or", gate, 1)
         with function.count(1, threads) as number:
             slot = function.slot(number)
@@ -191,6 +192,6 @@ def _run(function: _PoolFunction) -> None:
             function.invoke("PyThread_acquire_lock_timed", *nap)
         function.update("xchg", state + _BUSY, 0)
         function.finish()
-    with function.running_kernels(), function.count(0, units) as unit:
+    with function.running_kernels(), function.count(first, end) as unit:
         function.run_unit(kernel, schedule, addresses, unit)
     function.finish()

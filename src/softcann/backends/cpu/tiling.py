@@ -15,14 +15,16 @@ _SMALL_ELEMENTS = (
 _SHORT_ELEMENTS = 16  # the most that a tile's short axes hold together
 _SPARSEST_WINDOW = 4  # a window's span, as a multiple of the elements that it holds
 _LARGEST_KNOWN_STRIDE = 32
-_UNIT_BYTES = 64 << 10
-_STREAMING_BYTES = 24 << 20  # past the cache, where writing a line without reading it first pays
+_UNIT_BYTES = 64 << 10  # the least in a unit; large jobs have larger ones
+_BEYOND_CACHE_BYTES = 40 << 20  # from here it pays to prefetch, and to write lines without reading them first
+_PREFETCH_BYTES = 4096
+_STREAMING_RUN_BYTES = 16 << 10
 
 
 class Piece(NamedTuple):
     loop: Loop
     schedule: Schedule
-    traffic_bytes: int
+    footprint_bytes: int
     is_divisible: bool  # whether no two units write the same byte
 
 
@@ -48,7 +50,8 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
     tile, lanes = _size_tile(tiled, widths, transposed, is_small, target)
     while True:
         accesses = tuple(
-            _access(operand, width, offsets[operand], outer, tiled, tile) for operand, width in enumerate(widths)
+            _access(operand, width, offsets[operand], outer, tiled, tile)
+            for operand, width in enumerate(widths)
         )
         if tile[ROW] * tile[COLUMN] == 1 or all(_is_compact(access, tile) for access in accesses):
             break
@@ -61,13 +64,34 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
     order = sorted(
         range(len(tile)), key=lambda axis: -abs(tiled[axis].strides[widest]) if tile[axis] > 1 else -math.inf
     )
-    loop = Loop(job.expression, accesses, tile, tuple(order), lanes, job.reduction, job.in_place)
-
-    element_bits = sum(
-        width for operand, width in enumerate(widths) if not operand or tiled[COLUMN].strides[operand]
+    # A broadcast input is read many times, but mostly from the cache.
+    footprint_bytes = sum(
+        math.prod(axis.length for axis in axes if axis.strides[operand]) * width // 8
+        for operand, width in enumerate(widths)
     )
-    block = _size_block(loop, tiled, element_bits, transposed is not None)
-    traffic_bytes = elements * element_bits // 8
+    is_large = footprint_bytes >= _BEYOND_CACHE_BYTES
+    block = _size_block(
+        tile,
+        tiled,
+        widths,
+        footprint_bytes,
+        footprint_bytes * 8 // elements + 1,
+        transposed,
+        job.reduction is not None,
+    )
+    loop = Loop(
+        job.expression,
+        accesses,
+        tile,
+        tuple(order),
+        lanes,
+        job.reduction,
+        job.in_place,
+        aligns=not is_small and block[COLUMN] >= 8 * tile[COLUMN],
+        # A run's ragged ends are written through the cache, which stalls the streaming stores around them.
+        streams=is_large and block[COLUMN] * tiled[COLUMN].strides[0] >= 8 * _STREAMING_RUN_BYTES,
+        prefetch_bytes=is_large * (_PREFETCH_BYTES if transposed is None else 2 * LINE_BYTES),
+    )
 
     def scaled(bits: Sequence[int], steps: int = 1) -> list[int]:
         return [steps * value // access.unit_bits for value, access in zip(bits, accesses, strict=True)]
@@ -85,11 +109,10 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
     schedule = Schedule(
         (tiled[ROW].length, tiled[COLUMN].length),
         block,
-        traffic_bytes >= _STREAMING_BYTES,
         list(zip(scaled(offsets), *(scaled(axis.strides) for axis in tiled), strict=True)),
         [step for _, step in sorted(steps) if step[0] > 1],
     )
-    return Piece(loop, schedule, traffic_bytes, not (accesses[0].is_shifted or job.output.overlaps_itself))
+    return Piece(loop, schedule, footprint_bytes, not (accesses[0].is_shifted or job.output.overlaps_itself))
 
 
 def _assign_axes(
@@ -139,13 +162,11 @@ def _size_tile(
     held = math.prod(short)
     rows, columns = 1, max(lanes, 4 * target.vector_bits // widest)
     if transposed is not None:
-        # Whole cache lines on both sides, as far as the code stays small.
-        rows, columns = (_power_of_two(8 * LINE_BYTES // (max(widths[n], 8) * held)) for n in (transposed, 0))
-        rows, columns = (
-            min(rows, _power_of_two(tiled[ROW].length)),
-            min(columns, _power_of_two(tiled[COLUMN].length)),
-        )
-        while rows * columns * held * widest > 64 * target.vector_bits:
+        # Up to a cache line on each side, as far as the registers go.
+        in_line, out_line = (8 * LINE_BYTES // (max(widths[n], 8) * held) for n in (transposed, 0))
+        rows = _power_of_two(min(16, in_line, tiled[ROW].length))
+        columns = _power_of_two(min(32, out_line, tiled[COLUMN].length))
+        while rows * columns * held * widest > 32 * target.vector_bits:
             rows, columns = _halved((rows, columns))
     elif short:
         columns = min(lanes, _power_of_two(32 * target.vector_bits // (widest * held)))
@@ -198,15 +219,31 @@ def _access(
     return Access(width, tuple(s if s == 0 or axis == run else None for axis, s in enumerate(known)), True)
 
 
-def _size_block(loop: Loop, tiled: list[Axis], element_bits: int, is_transposed: bool) -> tuple[int, int]:
+def _size_block(
+    tile: tuple[int, ...],
+    tiled: list[Axis],
+    widths: list[int],
+    footprint_bytes: int,
+    element_bits: int,
+    transposed: int | None,
+    is_reduction: bool,
+) -> tuple[int, int]:
     """Rows and columns in one unit of work: whole tiles, or all that there is."""
-    elements = 8 * _UNIT_BYTES // (element_bits * math.prod(loop.tile[2:]))
+    unit_bytes = min(max(_UNIT_BYTES, footprint_bytes // 128), 16 * _UNIT_BYTES)
+    elements = 8 * (unit_bytes if transposed is None else _UNIT_BYTES) // (element_bits * math.prod(tile[2:]))
 
     def fit(side: int, wanted: int) -> int:
-        return min(tiled[side].length, max(_power_of_two(wanted), loop.tile[side]))
+        return min(tiled[side].length, max(_power_of_two(wanted), tile[side]))
 
-    if is_transposed:
-        rows = fit(ROW, 256)
-        return rows, fit(COLUMN, max(256, elements // rows))
-    columns = tiled[COLUMN].length if loop.reduction else fit(COLUMN, elements)
-    return fit(ROW, elements // columns), columns
+    if transposed is not None:
+        # The wider operand gets the longer runs.
+        is_narrowing = widths[transposed] > widths[0]
+        rows = fit(ROW, 1024 if is_narrowing else 128)
+        return rows, fit(COLUMN, max(32 if is_narrowing else 512, elements // rows))
+    if is_reduction:
+        columns = tiled[COLUMN].length
+    else:
+        # Rows that repeat an input share a unit, so that it is fetched once for several of them.
+        repeats = min(tiled[ROW].length, 4) if 0 in tiled[ROW].strides[1:] else 1
+        columns = fit(COLUMN, elements // repeats)
+    return fit(ROW, -(-elements // columns) * 3 // 2), columns

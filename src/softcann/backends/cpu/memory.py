@@ -1,0 +1,64 @@
+"""Memory for new tensors."""
+
+import mmap
+import weakref
+from collections import deque
+from contextlib import suppress
+
+import numpy as np
+
+from softcann.backends.cpu.launch import array_address
+from softcann.views import Layout
+
+_BYTE = np.dtype(np.uint8)
+_ALIGNMENT = 64
+
+# The C library reuses smaller blocks by itself. Larger ones it takes from the system each time, and clearing
+# their pages takes longer than most casts do. So the last two are kept, marked as the system's to take back.
+_RECYCLED_BYTES = range(30 << 20, 512 << 20) if hasattr(mmap, "MADV_FREE") else range(0)
+_HUGE_PAGE_BYTES = 2 << 20
+_spares: deque[mmap.mmap] = deque(maxlen=2)
+
+
+def allocate(layout: Layout) -> tuple[object, int]:
+    size_bytes = layout.reach_bytes[1]
+    # NumPy asks for huge pages, which makes the first write to a large block several times quicker.
+    block = (
+        _recycled(size_bytes) if size_bytes in _RECYCLED_BYTES else np.empty(size_bytes + _ALIGNMENT, _BYTE)
+    )
+    start = array_address(block)
+    address = start + _ALIGNMENT - 1 & -_ALIGNMENT
+    if layout.width_bits < 8 and size_bytes:
+        block[address - start + size_bytes - 1] = 0
+    return block, address
+
+
+def _recycled(size_bytes: int) -> np.ndarray[tuple[int], np.dtype[np.uint8]]:
+    mapping = _take_spare(size_bytes)
+    if mapping is None:
+        try:
+            mapping = mmap.mmap(
+                -1, -(-size_bytes // _HUGE_PAGE_BYTES) * _HUGE_PAGE_BYTES, access=mmap.ACCESS_COPY
+            )
+        except OSError as error:
+            raise MemoryError(f"Cannot allocate {size_bytes} bytes: {error.strerror}.") from None
+        with suppress(OSError, AttributeError):  # a system without huge pages
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+    block = np.frombuffer(mapping, _BYTE)
+    weakref.finalize(block, _keep_spare, mapping).atexit = False
+    return block
+
+
+def _take_spare(size_bytes: int) -> mmap.mmap | None:
+    for mapping in list(_spares):
+        if size_bytes <= len(mapping) <= size_bytes * 5 // 4:
+            with suppress(ValueError):  # another thread was quicker
+                _spares.remove(mapping)
+                return mapping
+    return None
+
+
+def _keep_spare(mapping: mmap.mmap) -> None:
+    with suppress(OSError):  # a system that cannot take the pages back gets the whole mapping
+        mapping.madvise(mmap.MADV_FREE)
+        _spares.append(mapping)
