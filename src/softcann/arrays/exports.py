@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from softcann import dtypes
-from softcann.backends import backend_for
+from softcann.backends import backend_for, gpu
 from softcann.chips import NO_CHIP
 from softcann.dtypes import DType, Kind
 from softcann.errors import AclnnError
@@ -51,12 +51,30 @@ def copied(view: View, dtype: DType | None = None, width_bits: int | None = None
     return result
 
 
+def moved(view: View, device: str) -> View:
+    """The view itself if it is on `device`, otherwise a row-major copy there."""
+    source = view.layout
+    if source.device == device:
+        return view
+    if "cpu" not in (source.device, device):
+        return moved(moved(view, "cpu"), device)
+    if not source.is_contiguous or source.width_bits < 8:
+        view = copied(view)
+    layout = strided(source.dtype, source.shape, None, 0, view.layout.width_bits, source.format, None, device)
+    owner, address = backend_for(device).allocate(layout)
+    start, end = view.layout.reach_bytes
+    if layout.size:
+        transfer = gpu(source.device).download if device == "cpu" else gpu(device).upload
+        transfer(address, view.address + start, end - start)
+    return View(layout, address, owner)
+
+
 def _raw(view: View) -> np.ndarray[Any, Any]:
-    """The elements of a view of whole bytes, as an array of void."""
+    """The elements of a view of whole bytes, as an array of void. On a GPU it must never be read."""
     layout = view.layout
     strides = tuple(stride // 8 for stride in layout.stride_bits)
     # NumPy takes a null address to mean that there is no data, even for an empty array.
-    address = view.address + layout.offset_bits // 8 or 64
+    address = int(view.address) + layout.offset_bits // 8 or 64
     return np.asarray(
         ArrayInterface(address, layout.width_bits // 8, layout.shape, strides, view.writable, view.owner)
     )
@@ -64,13 +82,14 @@ def _raw(view: View) -> np.ndarray[Any, Any]:
 
 def to_numpy(view: View) -> np.ndarray[Any, Any]:
     dtype = numpy_dtype(view.layout.dtype)
-    return _raw(view if view.layout.width_bits >= 8 else copied(view, width_bits=8)).view(dtype)
+    return _raw(moved(view if view.layout.width_bits >= 8 else copied(view, width_bits=8), "cpu")).view(dtype)
 
 
 def to_bytes(view: View) -> bytes:
     layout = view.layout
     if not layout.is_contiguous or layout.dtype.bits < 8:
         view = copied(view)
+    view = moved(view, "cpu")
     start, end = view.layout.reach_bytes
     return _raw(View.of(view, strided(dtypes.uint8, (end - start,), offset_bits=8 * start))).tobytes()
 
@@ -109,9 +128,12 @@ def reinterpreted(layout: Layout, dtype: DType) -> Layout:
     return strided(dtype, shape, strides, layout.offset_bits, width, device=layout.device)
 
 
-def _is_shareable(layout: Layout) -> bool:
-    """Whether DLPack's consumers can take a layout. A negative stride would abort PyTorch."""
+def _is_shareable(view: View) -> bool:
+    """Whether DLPack's consumers can take a view. A negative stride would abort PyTorch."""
+    layout = view.layout
     item_bits = max(layout.dtype.bits, 8)
+    if layout.device != "cpu" and (8 * view.address + layout.offset_bits) % item_bits:
+        return False  # their kernels would fault
     strides = [stride for length, stride in zip(layout.shape, layout.stride_bits, strict=True) if length > 1]
     if layout.dtype.bits < 8 and strides and strides.pop() != layout.dtype.bits:
         return False
@@ -119,8 +141,10 @@ def _is_shareable(layout: Layout) -> bool:
     return is_whole and layout.width_bits == layout.dtype.bits and min(layout.stride_bits, default=0) >= 0
 
 
-def to_dlpack(view: View, max_version: tuple[int, int] | None, copy: bool | None) -> object:
-    """NumPy builds the capsule and keeps the memory alive; only the element type is set here."""
+def to_dlpack(
+    view: View, max_version: tuple[int, int] | None, copy: bool | None, stream: int | None
+) -> object:
+    """NumPy builds the capsule and keeps the memory alive; only the type and the device are set here."""
     layout, dtype = view.layout, view.layout.dtype
     per_byte = max(8 // dtype.bits, 1)
     if dtype not in dlpack.TYPE_CODES:
@@ -131,13 +155,18 @@ def to_dlpack(view: View, max_version: tuple[int, int] | None, copy: bool | None
             f"DLPack takes {dtype} in whole bytes, but the shape is {list(layout.shape)}. Pad it."
         )
     can_say_read_only = max_version is not None and max_version[0] >= 1
-    if copy or not _is_shareable(layout) or not (view.writable or can_say_read_only):
+    if copy or not _is_shareable(view) or not (view.writable or can_say_read_only):
         if copy is False:
-            raise BufferError("This tensor's strides, or its being read-only, need a copy. Allow one.")
+            raise BufferError("This tensor's layout, or its being read-only, needs a copy. Allow one.")
         view = copied(view)
     carrier = dtypes.complex128 if dtype.bits > 64 else dtypes.BY_NAME[f"uint{dtype.bits * per_byte}"]
-    array = to_numpy(View.of(view, reinterpreted(view.layout, carrier)))
+    array = _raw(View.of(view, reinterpreted(view.layout, carrier))).view(numpy_dtype(carrier))
     capsule = array.__dlpack__(max_version=max_version)
     tensor, _ = dlpack.open_capsule(capsule)
     tensor.code, tensor.bits, tensor.lanes = dlpack.TYPE_CODES[dtype], dtype.bits, per_byte
+    tensor.device_type, tensor.device_id = dlpack.device_of(layout)
+    if layout.device != "cpu":
+        if not layout.size:
+            tensor.data = None  # consumers ask the driver where any other address lies
+        gpu(layout.device).lend(view.address, stream)
     return capsule

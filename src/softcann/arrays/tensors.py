@@ -8,7 +8,7 @@ import numpy as np
 
 from softcann import dtypes
 from softcann.arrays import exports
-from softcann.backends import backend_for
+from softcann.backends import backend_for, device_name
 from softcann.dtypes import DType, DTypeLike, Kind, resolve
 from softcann.errors import AclnnError
 from softcann.interop import bytes_of, dlpack, view_of
@@ -89,6 +89,10 @@ class Tensor(View):
         """The same bits as another dtype. If the widths differ, the last dim grows or shrinks."""
         return Tensor.of(self, exports.reinterpreted(self.layout, resolve(dtype)))
 
+    def to(self, device: object) -> "Tensor":
+        """This tensor if it is on `device` ("cpu", "cuda" or "cuda:N"), otherwise a row-major copy there."""
+        return tensor(exports.moved(self, device_name(device)))
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("A 0-d tensor has no length.")
@@ -122,14 +126,16 @@ class Tensor(View):
         return exports.to_bytes(self)
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """An array over the same memory; for a packed type, a copy with one element a byte."""
+        """An array over the same memory; a copy from a GPU, or of a packed type, with one element a byte."""
         return exports.to_numpy(self)
 
     def torch(self) -> Any:
         """A PyTorch tensor over the same memory; a copy if that is read-only or has a negative stride."""
         import torch
 
-        return torch.from_dlpack(self.__dlpack__())
+        if self.device == "cpu":
+            return torch.from_dlpack(self.__dlpack__())
+        return torch.from_dlpack(self.__dlpack__(stream=torch.cuda.current_stream(self.device).cuda_stream))
 
     def tolist(self) -> Any:
         return self._readable().tolist()
@@ -143,6 +149,8 @@ class Tensor(View):
         return exports.to_numpy(exports.copied(self, wider))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False and self.device != "cpu":
+            raise ValueError(f"NumPy cannot hold a tensor on {self.device} without a copy.")
         if copy is False and self.layout.width_bits < 8:
             raise ValueError(f"NumPy cannot hold packed {self.dtype} without a copy.")
         return np.array(self.numpy(), dtype, copy=copy)
@@ -155,16 +163,20 @@ class Tensor(View):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
-            raise BufferError(f"The tensor is on {self.device}, and is not copied between devices.")
-        return exports.to_dlpack(self, max_version, copy)
+        if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
+            return exports.to_dlpack(self, max_version, copy, stream)
+        if tuple(dl_device) != (dlpack.CPU, 0) or copy is False:
+            raise BufferError(
+                f"The tensor is on {self.device}, not on the device asked for. Move it with to()."
+            )
+        return exports.to_dlpack(self.to("cpu"), max_version, None, None)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CPU, 0
+        return dlpack.device_of(self.layout)
 
     def __reduce__(self) -> tuple[Any, ...]:
         data = bytearray(self.tobytes())
-        return _unpickle, (data, self.dtype.name, self.shape, self.format.name)
+        return _unpickle, (data, self.dtype.name, self.shape, self.format.name, self.device)
 
     def __repr__(self) -> str:
         # Of a large tensor only the edges are converted, with one element between them to be left out.
@@ -173,7 +185,9 @@ class Tensor(View):
         text = np.array2string(
             values, separator=", ", prefix="Tensor(", threshold=1000 * shown, edgeitems=edge
         )
-        return f"Tensor({text}, dtype={self.dtype}{'' if shown and self.size else f', shape={self.shape}'})"
+        shape = "" if shown and self.size else f", shape={self.shape}"
+        device = "" if self.device == "cpu" else f", device={self.device}"
+        return f"Tensor({text}, dtype={self.dtype}{shape}{device})"
 
     def _edges(self, axis: int) -> np.ndarray[Any, Any]:
         edge = _SHOWN_AT_EACH_END
@@ -185,8 +199,8 @@ class Tensor(View):
         return np.concatenate([end._edges(axis + 1) for end in ends], axis)
 
 
-def _unpickle(data: bytearray, dtype: str, shape: Shape, format: str) -> Tensor:
-    return frombuffer(data, dtype, shape, format=format, storage_shape=shape)
+def _unpickle(data: bytearray, dtype: str, shape: Shape, format: str, device: str) -> Tensor:
+    return frombuffer(data, dtype, shape, format=format, storage_shape=shape).to(device)
 
 
 def tensor(array: object) -> Tensor:
@@ -198,13 +212,16 @@ def empty(
     shape: int | Iterable[int],
     dtype: DTypeLike,
     *,
+    device: object = "cpu",
     format: Format | str = Format.ND,
     storage_shape: Iterable[int] | None = None,
 ) -> Tensor:
     """A new row-major tensor, whose values are not set."""
     dims = integers(shape, "shape")
     storage = dims if storage_shape is None else integers(storage_shape, "storage_shape")
-    layout = strided(resolve(dtype), dims, None, 0, None, Format.resolve(format), storage)
+    layout = strided(
+        resolve(dtype), dims, None, 0, None, Format.resolve(format), storage, device_name(device)
+    )
     whole = layout if math.prod(storage) <= layout.size else layout.dense(shape=storage)
     owner, address = backend_for(layout.device).allocate(whole)
     return Tensor(layout, address, owner)

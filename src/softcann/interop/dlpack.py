@@ -8,8 +8,9 @@ from softcann.dtypes import DType, Kind
 from softcann.errors import AclnnError
 from softcann.views import Layout, Shape, View, row_major, strided
 
-CPU = 1
+CPU, CUDA = 1, 2
 _HOST_DEVICES = (CPU, 3)  # pinned memory is the processor's too
+_CUDA_DEVICES = (CUDA, 13)  # and managed memory is the GPU's
 _READ_ONLY, _COPIED, _PADDED = 1, 2, 4
 
 _KIND_CODES = {Kind.SIGNED: 0, Kind.UNSIGNED: 1, Kind.COMPLEX: 5, Kind.BOOL: 6}
@@ -69,6 +70,11 @@ def open_capsule(capsule: object) -> tuple[DLTensor, int]:
     return versioned.tensor, versioned.flags
 
 
+def device_of(layout: Layout) -> tuple[int, int]:
+    """DLPack's type and number for a layout's device."""
+    return (CPU, 0) if layout.device == "cpu" else (CUDA, int(layout.device.removeprefix("cuda:")))
+
+
 def item_layout(
     dtype: DType, shape: Shape, strides: Shape, item_bits: int, per_item: int, device: str = "cpu"
 ) -> Layout:
@@ -92,8 +98,16 @@ def import_view(array: Any) -> View:
     except (BufferError, RuntimeError, ValueError) as error:
         raise AclnnError(f"This {type(array).__name__} cannot share its memory: {error}") from None
     tensor, flags = open_capsule(capsule)
-    if tensor.device_type not in _HOST_DEVICES:
-        raise AclnnError(f"The array is on DLPack device type {tensor.device_type}. Move it to the CPU.")
+    address, device = (tensor.data or 0) + tensor.byte_offset, "cpu"
+    if tensor.device_type in _CUDA_DEVICES:
+        from softcann.backends.cuda.sharing import foreign_address
+
+        # Asked for no stream, the producer has made the memory ready for the default one, which is ours.
+        address, device = foreign_address(address, array), f"cuda:{tensor.device_id}"
+    elif tensor.device_type not in _HOST_DEVICES:
+        raise AclnnError(
+            f"The array is on DLPack device type {tensor.device_type}. Move it to the CPU or an NVIDIA GPU."
+        )
     dtype = _DTYPES.get((tensor.code, tensor.bits))
     if dtype is None or (tensor.lanes != 1 and tensor.bits * tensor.lanes != 8):
         raise AclnnError(
@@ -103,5 +117,5 @@ def import_view(array: Any) -> View:
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else row_major(shape)
     item_bits = max(tensor.bits * tensor.lanes, 8 if flags & _PADDED else 0)
-    layout = item_layout(dtype, shape, strides, item_bits, tensor.lanes)
-    return View(layout, (tensor.data or 0) + tensor.byte_offset, capsule, not flags & (_READ_ONLY | _COPIED))
+    layout = item_layout(dtype, shape, strides, item_bits, tensor.lanes, device)
+    return View(layout, address, capsule, not flags & (_READ_ONLY | _COPIED))

@@ -121,7 +121,7 @@ def view_of(array: object) -> View:
 
 
 def _pinned_storage(tensor: Any) -> object:
-    """A PyTorch tensor can be resized or given other memory. Its storage cannot move once NumPy has seen it."""
+    """A PyTorch tensor can be resized or given other memory, but a storage that NumPy has seen stays put."""
     storage = tensor.untyped_storage()
     if storage.resizable():
         torch = sys.modules["torch"]

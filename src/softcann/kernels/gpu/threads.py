@@ -38,7 +38,7 @@ def scalar(single: Vector) -> Vector:
 
 
 def gather(table: Sequence[int], index: Vector) -> Vector:
-    """`table[index]` for a table of bytes. It lies in device memory, and so in each multiprocessor's cache."""
+    """`table[index]` for a table of bytes. It lies in device memory, and is read through the cache."""
     builder, content = index.emitter.builder, bytes(map(int, table))
     name = f"table_{content.hex()}"
     if (memory := builder.module.globals.get(name)) is None:

@@ -1,0 +1,83 @@
+"""From a job's addresses to its kernels' launches."""
+
+import ctypes
+from array import array
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+from softcann.backends import llvm
+from softcann.backends.cuda.driver import api, call
+from softcann.backends.cuda.sharing import STREAM
+from softcann.backends.cuda.tiling import Grid, plan_grids
+from softcann.backends.job import Job
+from softcann.kernels.gpu.loops import Kernel, build_kernel
+from softcann.kernels.gpu.threads import THREADS, VECTOR_BYTES, gpu_target
+
+_WORD = (1 << 64) - 1
+
+
+@cache
+def _load(kernel: Kernel, ordinal: int, architecture: str) -> Any:
+    """Compile a kernel, for good, into the current context, which is that of the GPU `ordinal`."""
+    target = gpu_target(architecture)
+    module = call(api.cuModuleLoadData, llvm.assembly(build_kernel(kernel, target), target).encode() + b"\0")
+    return call(api.cuModuleGetFunction, module, kernel.name.encode())
+
+
+class Launcher:
+    """A job's `Launch`. Kernels depend on how the addresses are aligned, so they are chosen here."""
+
+    def __init__(
+        self, job: Job, ordinal: int, architecture: str, in_order: Callable[..., AbstractContextManager[None]]
+    ) -> None:
+        self._job, self._target, self._in_order = job, (ordinal, architecture), in_order
+        self._grids: dict[tuple[int, ...], list[tuple[Grid, Any]]] = {}
+        self._may_be_output = [job.matches_output(layout) for layout in job.inputs]
+
+    def __call__(self, *addresses: int) -> bool:
+        addresses = addresses[: 1 + len(self._job.inputs)]
+        if self._job.checks_overlap and self._overlaps(*addresses):
+            return False
+        misalignments = tuple(address % VECTOR_BYTES for address in addresses)
+        with self._in_order(*addresses):
+            if misalignments not in self._grids:
+                # Everything is loaded before anything runs, so that a failure writes nothing.
+                grids = plan_grids(self._job, misalignments)
+                self._grids[misalignments] = [(grid, _load(grid.kernel, *self._target)) for grid in grids]
+            for grid, function in self._grids[misalignments]:
+                _launch(grid, function, addresses)
+        return True
+
+    def _overlaps(self, output_address: int, *addresses: int) -> bool:
+        """An input that is the output does no harm: each element is read, and later written, by one block."""
+        output = self._job.output
+        low, high = output.reach_bytes
+        for layout, address, may_be_output in zip(
+            self._job.inputs, addresses, self._may_be_output, strict=True
+        ):
+            distance, (start, end) = address - output_address, layout.reach_bytes
+            is_output = may_be_output and 8 * distance + layout.offset_bits == output.offset_bits
+            if layout.device == output.device and low - end < distance < high - start and not is_output:
+                return True
+        return False
+
+
+def _launch(grid: Grid, function: Any, addresses: tuple[int, ...]) -> None:
+    operands = []
+    for address, offset_bits, access in zip(addresses, grid.offsets, grid.kernel.accesses, strict=True):
+        byte, bit = divmod(8 * (address & -VECTOR_BYTES) + offset_bits, 8)
+        if access.is_immediate:
+            code = int.from_bytes(ctypes.string_at(byte, access.element.bits // 8), "little")
+            code = code >> bit & (1 << access.width_bits) - 1
+            operands += [code, code >> 64]
+        else:
+            operands += [byte, bit]
+    for phase in grid.phases:
+        # The driver copies the arguments, through an array of pointers to them, before it returns.
+        words = array("Q", [word & _WORD for word in (*operands, phase, *grid.arguments)])
+        start, count = words.buffer_info()
+        pointers = array("Q", range(start, start + 8 * count, 8))
+        shape = grid.blocks, 1, 1, THREADS, 1, 1
+        call(api.cuLaunchKernel, function, *shape, 0, STREAM, pointers.buffer_info()[0], 0)
