@@ -123,7 +123,7 @@ def view_of(array: object) -> View:
 def _pinned_storage(tensor: Any) -> object:
     """A PyTorch tensor can be resized or given other memory, but a storage that NumPy has seen stays put."""
     storage = tensor.untyped_storage()
-    if storage.resizable():
+    if storage.resizable() and tensor.is_cpu:
         torch = sys.modules["torch"]
         torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
     return storage

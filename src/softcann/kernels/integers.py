@@ -84,11 +84,12 @@ def _truncate(value: Vector, dtype: DType) -> Vector:
     if result.bits == 64 and not value.emitter.target.converts_int64:
         return _truncate_by_shifts(value, dtype)
     # LLVM leaves a conversion undefined out of range, so only values inside the range reach it.
+    raised = value.at_least(lowest) if lowest else value
     if highest < 2 ** (24 if value.type == F32 else 53):
-        integer = value.at_least(lowest).at_most(highest).to(result)
+        integer = raised.at_most(highest).to(result)
     else:
-        integer = where(value >= float(highest + 1), highest, value.at_least(lowest).to(result))
-    return where(value.is_nan(), 0, integer) if lowest else integer
+        integer = where(value >= float(highest + 1), highest, raised.to(result))
+    return where(value.is_nan(), 0, integer) if lowest else where(value > 0, integer, 0)
 
 
 def _truncate_by_shifts(value: Vector, dtype: DType) -> Vector:

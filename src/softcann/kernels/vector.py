@@ -161,13 +161,13 @@ class Vector:
         return self.differs(self)
 
     def at_most(self, other: Operand) -> "Vector":
-        """The minimum. A NaN gives `other`."""
+        """The minimum. What a NaN gives varies by processor."""
         if self.type.is_float:
             return where(self < other, self, other)
         return self.intrinsic(f"{self.type.kind}min", other)
 
     def at_least(self, other: Operand) -> "Vector":
-        """The maximum. A NaN gives `other`."""
+        """The maximum. What a NaN gives varies by processor."""
         if self.type.is_float:
             return where(self > other, self, other)
         return self.intrinsic(f"{self.type.kind}max", other)

@@ -1,0 +1,24 @@
+/* Runs linked kernels over a memory image: standard input in, the changed image out.
+ *
+ * The image starts with 64-bit words: a count, then for each kernel its units and the offsets of its schedule,
+ * its output and two inputs.
+ */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef void Kernel(const void *schedule, void **addresses, int64_t unit);
+extern Kernel *const kernels[];
+
+int main(int count, char **arguments) {
+    size_t size = count > 1 ? strtoull(arguments[1], NULL, 10) : 0;
+    char *image = aligned_alloc(64, size);
+    if (!image || fread(image, 1, size, stdin) != size) return 1;
+    const int64_t *words = (const int64_t *)image;
+    for (int64_t number = 0; number < words[0]; number++) {
+        const int64_t *record = words + 1 + 5 * number;
+        void *addresses[] = {image + record[2], image + record[3], image + record[4]};
+        for (int64_t unit = 0; unit < record[0]; unit++) kernels[number](image + record[1], addresses, unit);
+    }
+    return fwrite(image, 1, size, stdout) != size;
+}
