@@ -1,0 +1,34 @@
+# Each target installs what it needs into one virtual environment, made on first use.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint wheel-check bench exhaustive
+
+demo: $(VENV)/with-base
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/with-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+
+lint: $(VENV)/with-test $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+wheel-check: $(VENV)/with-lint
+	$(BIN)/python tools/check_install.py
+
+bench: $(VENV)/with-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+exhaustive: $(VENV)/with-base
+	$(BIN)/python tools/exhaustive.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
+	@touch $@
