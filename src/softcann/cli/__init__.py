@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 import softcann
-from softcann.cli import checkpoints
+from softcann.cli import cast, checkpoints, device, explain, formats, kernel, route, sdk
 from softcann.cli.terminal import printable
 from softcann.errors import SoftcannError
 
@@ -35,12 +34,18 @@ def _softcann(
     """Huawei CANN's aclnn tensor operators on ordinary hardware."""
 
 
-for _command in (checkpoints.check, checkpoints.convert):
+for _command in (
+    route.route,
+    explain.explain,
+    formats.formats,
+    cast.cast,
+    checkpoints.check,
+    checkpoints.convert,
+    sdk.sdk,
+):
     app.command()(_command)
-with suppress(ImportError):
-    from softcann.cli.sdk import sdk
-
-    app.command()(sdk)
+app.add_typer(kernel.kernel, name="kernel")
+app.add_typer(device.device, name="device")
 
 
 def _cause(error: Exception) -> str:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +12,13 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 CHIP_HELP = "910A, 310P, 610Lite, 910B (also A2, A3), 950, or a SoC string."
+ChipOption = Annotated[
+    str | None,
+    typer.Option(help=f"Refuse and round as this chip does: {CHIP_HELP} The default is SOFTCANN_CHIP."),
+]
+SaturateOption = Annotated[
+    bool, typer.Option("--saturate", help="Clamp infinities and overflow to the largest finite value.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -27,8 +34,17 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
+def _plain(value: Any) -> Any:
+    """JSON would write a named tuple as a list."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    return [_plain(each) for each in value] if isinstance(value, list | tuple) else value
+
+
 def print_json(report: object) -> None:
-    typer.echo(json.dumps(report, indent=2, allow_nan=False))
+    typer.echo(json.dumps(_plain(report), indent=2, allow_nan=False))
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable["RenderableType"]]) -> "Table":

@@ -1,0 +1,1 @@
+"""Answers to questions about chips, formats and statuses, as plain data."""

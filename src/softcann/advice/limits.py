@@ -1,0 +1,79 @@
+"""Each format's range, precision and special values, read off the kernels' own conversions."""
+
+import math
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from softcann.advice.values import every_code, exact, is_exhaustive
+from softcann.arrays.functions import cast
+from softcann.chips import use_chip
+from softcann.dtypes import DType, Encoding, Kind
+
+
+class Band(NamedTuple):
+    """Magnitudes from 2^lowest_exponent up to, but not including, 2^(highest_exponent + 1)."""
+
+    lowest_exponent: int
+    highest_exponent: int
+    significant_bits: int  # with the leading 1
+
+
+class FloatLimits(NamedTuple):
+    largest: float
+    smallest_normal: float
+    smallest_positive: float
+    epsilon: float  # from 1 to the next value
+    has_negative_zero: bool
+    bands: tuple[Band, ...]  # of the normal values
+
+
+def code_values(dtype: DType) -> list[float]:
+    """The value of each code of a narrow float."""
+    values: list[float] = exact(every_code(dtype)).tolist()
+    return values
+
+
+def float_limits(dtype: DType) -> FloatLimits:
+    if not is_exhaustive(dtype):
+        facts = np.finfo(dtype.name)
+        band = Band(int(facts.minexp), int(facts.maxexp) - 1, dtype.mantissa_bits + 1)
+        normal, least = float(facts.smallest_normal), float(facts.smallest_subnormal)
+        return FloatLimits(float(facts.max), normal, least, float(facts.eps), True, (band,))
+    values = sorted(value for value in code_values(dtype) if 0 < value < math.inf)
+    if dtype.encoding is Encoding.FIXED:
+        bands = [Band(1 - dtype.bias, _exponent(values[-1]), dtype.mantissa_bits + 1)]
+    else:
+        bands = _measured_bands(values)
+        if dtype.encoding is Encoding.TAPERED:
+            del bands[0]  # the subnormals, which are bare powers of two
+    epsilon = next(value for value in values if value > 1) - 1
+    smallest_normal = 2.0 ** bands[0].lowest_exponent
+    has_negative_zero = dtype.encoding is Encoding.FIXED
+    return FloatLimits(values[-1], smallest_normal, values[0], epsilon, has_negative_zero, tuple(bands))
+
+
+def _exponent(value: float) -> int:
+    return math.frexp(value)[1] - 1
+
+
+def _measured_bands(values: list[float]) -> list[Band]:
+    # Infinity takes the place of the top binade's last value, so that binade is as fine as the one below.
+    counts = {exponent: len(list(members)) for exponent, members in groupby(values, _exponent)}
+    top = max(counts)
+    counts[top] = counts[top - 1]
+    runs = ((count, list(exponents)) for count, exponents in groupby(counts, counts.__getitem__))
+    return [Band(exponents[0], exponents[-1], count.bit_length()) for count, exponents in runs]
+
+
+def special_results(dtype: DType, saturate: bool) -> dict[str, float]:
+    """What Cast makes of float64's special values, with no chip chosen."""
+    inputs = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan, "-0": -0.0}
+    with use_chip(None):
+        results = exact(cast(list(inputs.values()), dtype.part or dtype, saturate=saturate))
+    return dict(zip(inputs, results.tolist(), strict=True))
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    return (0, 1) if dtype.kind is Kind.BOOL else dtype.integer_range

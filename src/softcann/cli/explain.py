@@ -1,0 +1,32 @@
+"""The `explain` command."""
+
+from typing import Annotated
+
+import typer
+
+from softcann.advice import statuses
+from softcann.cli.terminal import JsonOption, console, print_json, table
+
+
+def explain(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="STATUS", help="A number, a name, EZ1001, or a line from a log."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what a status means, and its usual causes.
+
+    With no status, list all that are known.
+    """
+    found = statuses.explain(" ".join(words)) if words else statuses.explanations()
+    if as_json:
+        print_json(found)
+    elif words:
+        from rich.markdown import Markdown
+
+        console().print(
+            Markdown("\n\n".join(f"**{each.code} {each.name}**\n\n{each.markdown}" for each in found))
+        )
+    else:
+        console().print(table(("Status", "Name"), ((each.code, each.name) for each in found)))

@@ -1,0 +1,1 @@
+"""Recording casts on a real Ascend device, and comparing such a record with softcann's bits."""

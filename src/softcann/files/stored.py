@@ -1,0 +1,46 @@
+"""How an array lies in a file."""
+
+import math
+from typing import BinaryIO, NamedTuple
+
+from softcann.dtypes import DType
+from softcann.errors import SoftcannError
+from softcann.views import Shape
+
+
+class FileError(SoftcannError):
+    """A file cannot be read or written as asked."""
+
+
+class Stored(NamedTuple):
+    dtype: DType
+    shape: Shape
+    width_bits: int  # of a stored element: .npy gives a sub-byte type a whole byte
+    is_big_endian: bool = False
+    is_column_major: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def bytes_for(self, elements: int) -> int:
+        return -(-elements * self.width_bits // 8)
+
+    @property
+    def size_bytes(self) -> int:
+        return self.bytes_for(self.size)
+
+
+def read_into(file: BinaryIO, buffer: memoryview) -> None:
+    if file.readinto(buffer) != len(buffer):  # type: ignore[attr-defined]
+        raise FileError(
+            "The input got shorter while it was being read. Try again once nothing is writing it."
+        )
+
+
+def fitted(shape: Shape, size: int) -> Shape:
+    """`shape`, with a -1 replaced by the dim that brings it closest to `size` elements."""
+    known = math.prod(length for length in shape if length != -1)
+    if min(shape, default=0) < -1 or shape.count(-1) > bool(known):
+        raise FileError(f"--shape {list(shape)} is not a shape. One dim may be -1, if no other is 0.")
+    return tuple(size // known if length == -1 else length for length in shape)
