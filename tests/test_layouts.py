@@ -1,6 +1,7 @@
 """Whole buffers, gaps and spare nibbles included, over strided, unaligned and overlapping views."""
 
 import pytest
+import softcann as sc
 from reference.formats import BITS, TARGETS
 from support import operations
 from support.memory import cases
@@ -31,6 +32,15 @@ def check(memory, operation, shape, source_strides, out_strides, offsets=(0, 0),
     memory.check_layout(
         operation, source, strided(operation.target, shape, out_strides).moved(offsets[1]), **options
     )
+
+
+def test_the_check_notices_one_stray_nibble(memory):
+    def clear_a_gap_too(_, out):
+        sc.zero_(sc.frombuffer(out[:1], "int4", [2]))
+        return sc.zero_(out)
+
+    with pytest.raises(pytest.fail.Exception, match=r"^1 of \d+ differ"):
+        check(memory, zero("int4")._replace(run=clear_a_gap_too), [9], [1], [2])
 
 
 @pytest.mark.parametrize("seed", range(10))

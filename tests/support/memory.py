@@ -20,7 +20,7 @@ BLOCK_BYTES = 16 * 4093
 
 
 def repeat(block, size):
-    return np.tile(block, -(-size // block.size))[:size]
+    return np.tile(block, -(-size // max(block.size, 1)))[:size]
 
 
 class HostMemory:
