@@ -1,0 +1,5 @@
+"""What the C functions do. Each has a Python function here, which raises where C returns an error."""
+
+from softcann.capi.api.attachment import attach
+
+__all__ = ["attach"]

@@ -1,0 +1,57 @@
+"""Finding a C compiler and libpython, and compiling with them."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from softcann.errors import SoftcannError
+
+
+def _compiler() -> list[str]:
+    command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    if not shutil.which(command[0]):
+        raise SoftcannError(
+            f"The C compiler {command[0]!r} was not found. Install one (`apt install build-essential` or "
+            "`dnf install gcc`), or name it in the CC environment variable."
+        )
+    return command
+
+
+def _python_files() -> tuple[Path, Path]:
+    """The folder of Python.h, and the shared libpython."""
+    version = sysconfig.get_config_var("LDVERSION")
+    include = Path(sysconfig.get_path("include"))
+    # A relocated Python's LIBDIR still names the place where it was built.
+    folders = Path(sysconfig.get_config_var("LIBDIR")), Path(sys.base_prefix, "lib")
+    libraries = [path for folder in folders for path in sorted(folder.glob(f"libpython{version}.so*"))]
+    if not (libraries and (include / "Python.h").exists()):
+        raise SoftcannError(
+            f"This Python has no {'Python.h' if libraries else f'libpython{version}.so'}. Install its "
+            f"development package (`apt install libpython{version}-dev` or "
+            f"`dnf install python{version}-devel`), or use a Python that was built with --enable-shared."
+        )
+    return include, libraries[0]
+
+
+def compile_library(source: Path, include: Path, library: Path) -> None:
+    if sys.platform != "linux":
+        raise SoftcannError("The C library needs Linux, as CANN does. Build it in a container or under WSL.")
+    python_include, libpython = _python_files()
+    # Python's threads run the library's code to the end, so dlclose must not unload it.
+    linking = ["-soname", library.name, "-rpath", libpython.parent, "-z", "nodelete"]
+    command = [
+        *_compiler(),
+        *("-shared", "-fPIC", "-O1", "-DNDEBUG", "-fvisibility=hidden", "-pthread"),
+        *("-I", include, "-I", python_include, source, "-o", library, libpython, "-ldl"),
+        *(word for option in linking for word in ("-Xlinker", option)),
+    ]
+    done = subprocess.run(list(map(str, command)), capture_output=True, errors="replace", check=False)
+    if done.returncode:
+        raise SoftcannError(
+            f"{command[0]} could not build the library. It must compile C11 and find the C library's headers "
+            f"(`apt install build-essential`). It said:\n{done.stderr[-2000:]}"
+        )
