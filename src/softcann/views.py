@@ -246,6 +246,7 @@ class ArrayInterface:
             "version": 3,
             "data": (address, not writable),
             "typestr": f"|V{itemsize}",
+            "descr": [("", f"|V{itemsize}")],  # optional, but NumPy 2.1 crashes without it
             "shape": shape,
             "strides": strides,
         }
