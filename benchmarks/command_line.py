@@ -1,8 +1,8 @@
 """Time `softcann cast` on a large file, beside a file copy and the usual NumPy script.
 
-    python -m benchmarks.command_line [--megabytes 2048] [--folder DIR]
+    python -m benchmarks.command_line [--megabytes 1024] [--folder DIR]
 
-Each time is the best wall time of a whole process, with the input in the page cache.
+Each figure is the best of a few whole processes, start-up included, with the input in the page cache.
 """
 
 import argparse
@@ -35,7 +35,7 @@ _CASES = (
 
 
 def run(*arguments):
-    """The seconds and the peak megabytes of one Python process."""
+    """The wall seconds, processor seconds and peak megabytes of one Python process."""
     quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     started = time.perf_counter()
     child = os.posix_spawn(
@@ -44,7 +44,7 @@ def run(*arguments):
     _, status, usage = os.wait4(child, 0)
     if status:
         raise RuntimeError(f"{arguments} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def best(output, *arguments, rounds):
@@ -53,15 +53,15 @@ def best(output, *arguments, rounds):
         os.sync()  # or this run would wait for the disk to take the last one's output
         return run(*arguments)
 
-    seconds, megabytes = min(once() for _ in range(rounds))
-    return f"{seconds:.2f} s, {megabytes:,.0f} MB"
+    wall, processor, megabytes = map(min, zip(*(once() for _ in range(rounds)), strict=True))
+    return f"{wall:.2f} s wall, {processor:.2f} s processor, {megabytes:,.0f} MB"
 
 
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--megabytes", type=int, default=2048, help="of the float32 input")
+    parser.add_argument("--megabytes", type=int, default=1024, help="of the float32 input")
     parser.add_argument("--folder", help="on the disk to measure")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()

@@ -99,7 +99,11 @@ def steps(supports):
 
 
 def statuses():
-    return "\n\n".join(f"### {each.code} {each.name}\n\n{each.markdown}" for each in explanations())
+    sections = []
+    for each in explanations():
+        causes = "\n".join(f"- **{cause}** {remedy}" for cause, remedy in each.causes)
+        sections.append(f"### {each.code} {each.name}\n\n{each.meaning}\n\n{causes}".strip())
+    return "\n\n".join(sections)
 
 
 def pages():

@@ -12,7 +12,7 @@ import reference
 from reference import formats
 
 import softcann as sc
-from softcann.files import cast_file, casting, reordering
+from softcann.files import cast_file, chunks, transposing
 
 VALUES = np.random.default_rng(0).standard_normal((5, 7), np.float32) * 3
 
@@ -20,8 +20,8 @@ VALUES = np.random.default_rng(0).standard_normal((5, 7), np.float32) * 3
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     """So that small files have many borders."""
-    monkeypatch.setattr(casting, "CHUNK_ELEMENTS", 16)
-    monkeypatch.setattr(reordering, "BOX_BYTES", 256)
+    monkeypatch.setattr(chunks, "CHUNK_ELEMENTS", 16)
+    monkeypatch.setattr(transposing, "BOX_BYTES", 256)
 
 
 def expected(values, target, **options):
@@ -110,7 +110,7 @@ def test_byte_order_and_memory_order_change_nothing(softcann, dtype, order):
     np.save("odd.npy", values.astype(dtype, order))
     np.save("clean.npy", values.astype(dtype[1:]))
     for name in ("odd", "clean"):
-        softcann("cast", f"{name}.npy", f"{name}-out.npy", "--to", "complex64")
+        softcann("cast", f"{name}.npy", f"{name}-out.npy", "--to", "complex128")
     assert Path("odd-out.npy").read_bytes() == Path("clean-out.npy").read_bytes()
 
 
@@ -175,9 +175,10 @@ def test_a_chip_checks_the_real_shape(softcann, shape, target, status):
     softcann("cast", "in.npy", "out.bin", "--to", target)
 
 
-def test_a_chip_writes_int4_in_chunks(softcann):
-    values = np.arange(-21, 21, dtype=np.int32).reshape(7, 6)
-    np.save("in.npy", values)
+@pytest.mark.parametrize("order", "CF")
+def test_a_chip_writes_int4_in_chunks(softcann, order):
+    values = np.arange(-21, 49, dtype=np.int32).reshape(7, 10)
+    np.save("in.npy", values.copy(order))
     softcann("cast", "in.npy", "out.bin", "--to", "int4", "--chip", "950")
     softcann("cast", "in.npy", "out.npy", "--to", "int4", "--chip", "950")
     assert Path("out.bin").read_bytes() == expected(values, "int4")
@@ -270,13 +271,13 @@ def test_the_input_is_replaced_only_with_force(softcann, name):
 
 
 def at_second_chunk(monkeypatch, action):
-    events, real = iter([lambda: None, action]), casting.read_into
+    events, real = iter([lambda: None, action]), chunks.read_into
 
     def read_into(*arguments):
         next(events, lambda: None)()
         real(*arguments)
 
-    monkeypatch.setattr(casting, "read_into", read_into)
+    monkeypatch.setattr(chunks, "read_into", read_into)
 
 
 def fill_the_disk():
@@ -322,12 +323,13 @@ def test_progress_rises_to_the_size_of_the_input(tmp_path, order):
 @pytest.mark.parametrize("is_fortran", [False, True])
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, is_fortran):
     monkeypatch.undo()
+    monkeypatch.setattr(transposing, "BOX_BYTES", 8 << 20)
     large = np.lib.format.open_memmap(tmp_path / "in.npy", "w+", np.float32, (5001, 6001), is_fortran)
     large[-1, -2] = 1
     tracemalloc.start()
     cast_file(tmp_path / "in.npy", tmp_path / "out.bin", sc.float4_e2m1)
     _, peak_bytes = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak_bytes < (48 << 20 if is_fortran else 12 << 20)
+    assert peak_bytes < 16 << 20  # the input has 120 MB
     assert (tmp_path / "out.bin").read_bytes() == bytes(large.size // 2 - 1) + b"\x20\x00"
     (tmp_path / "in.npy").unlink()

@@ -1,6 +1,7 @@
 import pytest
 
 import softcann as sc
+from softcann.capi.codes import Code
 
 
 @pytest.mark.parametrize("status", sc.Status)
@@ -15,7 +16,7 @@ def test_the_text_has_all_that_the_json_has(softcann):
     words = softcann("explain", 161001).words
     assert entry["causes"]
     for text in (entry["meaning"], *(text for cause in entry["causes"] for text in cause.values())):
-        assert text.replace("`", "") in words
+        assert text in words
 
 
 def test_a_line_from_a_log(softcann):
@@ -25,6 +26,12 @@ def test_a_line_from_a_log(softcann):
             "EZ1001",
             "161002",
         ]
+
+
+def test_runtime_errors_have_the_names_of_the_c_library(softcann):
+    entries = [entry for entry in softcann("explain", "--json").json if entry["name"].startswith("ACL_")]
+    assert entries
+    assert [entry["name"] for entry in entries] == [Code(int(entry["code"])).name for entry in entries]
 
 
 def test_the_list(softcann):

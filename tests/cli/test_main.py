@@ -66,5 +66,5 @@ def test_a_closed_pipe_ends_quietly(arguments):
 def test_reports_fit_80_columns_with_nothing_cut(softcann, arguments):
     out = softcann(*arguments.split()).out
     assert max(map(len, out.splitlines())) <= 80
-    assert "…" not in out
+    assert out.isascii()  # so it has no ellipsis, and prints in any locale
     assert "\x1b" not in out

@@ -20,12 +20,6 @@ class Explanation(NamedTuple):
     meaning: str
     causes: tuple[Cause, ...]
 
-    @property
-    def markdown(self) -> str:
-        """The meaning and the causes, without a heading."""
-        causes = "\n".join(f"- **{cause}** {remedy}" for cause, remedy in self.causes)
-        return f"{self.meaning}\n\n{causes}".strip()
-
 
 @cache
 def explanations() -> tuple[Explanation, ...]:

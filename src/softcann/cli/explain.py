@@ -23,10 +23,20 @@ def explain(
     if as_json:
         print_json(found)
     elif words:
-        from rich.markdown import Markdown
-
-        console().print(
-            Markdown("\n\n".join(f"**{each.code} {each.name}**\n\n{each.markdown}" for each in found))
-        )
+        for each in found:
+            _show(each)
+            if each is not found[-1]:
+                console().print()
     else:
         console().print(table(("Status", "Name"), ((each.code, each.name) for each in found)))
+
+
+def _show(explanation: statuses.Explanation) -> None:
+    from rich.text import Text
+
+    terminal = console()
+    terminal.print(f"{explanation.code} {explanation.name}", style="bold")
+    terminal.print(explanation.meaning)
+    if explanation.causes:
+        rows = (("-", Text.assemble((cause, "bold"), "\n", remedy)) for cause, remedy in explanation.causes)
+        terminal.print("\nUsual causes:", table(("", ""), rows))

@@ -15,7 +15,7 @@ from softcann.device_check.recorder import RECORD_FORMAT
 from softcann.dtypes import resolve
 from softcann.errors import AclnnError, SoftcannError
 
-_LARGEST_RECORD_BYTES = 16 << 20  # the recorder writes about 0.1 MB
+_LARGEST_RECORD_BYTES = 16 << 20  # the recorder writes about 40 kB
 
 
 class Verdict(StrEnum):

@@ -1,27 +1,19 @@
-"""Casting one file to another, a chunk at a time."""
+"""Casting one file to another."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from softcann.arrays.functions import cast
-from softcann.arrays.tensors import Tensor, tensor
 from softcann.chips import current_chip
-from softcann.dtypes import DType, Kind
+from softcann.dtypes import DType
 from softcann.files import npy, raw
+from softcann.files.chunks import Conversion, cast_in_order
 from softcann.files.output import whole_file
-from softcann.files.reordering import write_row_major
-from softcann.files.stored import FileError, Stored, fitted, read_into
+from softcann.files.stored import FileError, Stored, fitted
+from softcann.files.transposing import cast_transposing
 from softcann.ops.cast import CAST
 from softcann.ops.operator import plan
 from softcann.views import Shape, strided
-
-CHUNK_ELEMENTS = 1 << 18  # a multiple of 8, so that packed chunks end on a byte
 
 _ARCHIVE_SUFFIXES = (".npz", ".safetensors", ".pt", ".pth", ".pkl", ".gz", ".zip")
 
@@ -51,8 +43,7 @@ def cast_file(
             )
     if source.exists() and not source.is_file():
         raise FileError(f"{source} is a folder, a device or a pipe. Name an ordinary file to read.")
-    with ExitStack() as stack:
-        file: BinaryIO = stack.enter_context(source.open("rb"))
+    with source.open("rb") as file:
         try:
             read, shape = _describe(file, source, dtype, shape)
         except FileError as error:
@@ -61,27 +52,21 @@ def cast_file(
         plan(CAST, current_chip(), strided(read.dtype, shape), target, strided(target, shape))
         is_npy = destination.suffix.lower() == ".npy"
         written = (npy if is_npy else raw).stored(target, shape)
-        must_reorder = read.is_column_major and read.size > max(read.shape, default=1)
+        is_transposed = read.is_column_major and read.size > max(read.shape, default=1)
         done_bytes = 0
 
         def advance(size_bytes: int) -> None:
             nonlocal done_bytes
             done_bytes += size_bytes
-            progress(done_bytes // (1 + must_reorder), read.size_bytes)
+            progress(done_bytes, read.size_bytes)
 
-        with (
-            whole_file(destination, overwrite) as output,
-            stack,
-        ):  # the input closes before it may be replaced
+        # The input closes first, since it may be the file that is replaced.
+        with whole_file(destination, overwrite) as output, file:
             advance(0)
-            if must_reorder:
-                scratch = stack.enter_context(TemporaryFile(dir=Path(output.name).parent))
-                write_row_major(file, read, scratch, advance)
-                file = scratch
-                file.seek(0)
             if is_npy:
                 npy.write_header(output, written)
-            _cast_chunks(file, read, output, written, saturate, advance)
+            convert = cast_transposing if is_transposed else cast_in_order
+            convert(file, output, Conversion(read, written, saturate), advance)
     return CastFile(read, written)
 
 
@@ -105,43 +90,3 @@ def _describe(file: BinaryIO, path: Path, dtype: DType | None, shape: Shape | No
     if wanted.size != array.size:
         raise FileError(f"its shape {list(array.shape)} does not reshape to --shape {list(shape or ())}.")
     return array, wanted.shape
-
-
-def _cast_chunks(
-    file: BinaryIO,
-    read: Stored,
-    output: BinaryIO,
-    written: Stored,
-    saturate: bool,
-    advance: Callable[[int], None],
-) -> None:
-    buffers = [np.empty(each.bytes_for(CHUNK_ELEMENTS), np.uint8) for each in (read, written)]
-    for start in range(0, read.size, CHUNK_ELEMENTS):
-        count = min(CHUNK_ELEMENTS, read.size - start)
-        before, after = buffers[0][: read.bytes_for(count)], buffers[1][: written.bytes_for(count)]
-        read_into(file, before.data)
-        if read.is_big_endian:
-            before.view(f"u{(read.dtype.part or read.dtype).bits // 8}").byteswap(inplace=True)
-        if read.width_bits > read.dtype.bits:
-            _check_unpacked(before, read.dtype)
-        after[-1] = 0  # Cast keeps the spare half of a last byte
-        cast(
-            _elements(before, read, count), written.dtype, _elements(after, written, count), saturate=saturate
-        )
-        output.write(after.data)
-        advance(len(before))
-
-
-def _elements(data: NDArray[Any], array: Stored, count: int) -> Tensor:
-    return Tensor.of(tensor(data), strided(array.dtype, (count,), width_bits=array.width_bits))
-
-
-def _check_unpacked(data: NDArray[np.uint8], dtype: DType) -> None:
-    """Packed bytes, or another dtype's, would otherwise lose their upper bits in silence."""
-    lowest = dtype.integer_range[0] if dtype.kind is Kind.SIGNED else 0
-    values = data.view(np.int8)
-    if values.min() < lowest or values.max() >= 1 << dtype.bits:
-        raise FileError(
-            f"The input's bytes are not one {dtype} each, as a .npy file holds them. Check --from; "
-            "if they are packed, save them with tofile() and cast that raw file."
-        )
