@@ -19,7 +19,8 @@ class Access(NamedTuple):
 
     width_bits: int
     strides: tuple[int | None, ...]  # in elements along each axis of the tile, or None if given at launch
-    is_shifted: bool = False  # a packed window may start inside a byte
+    phase: int = 0  # every packed window starts this many elements into a byte
+    is_shifted: bool = False  # or else at any bit, known only at launch
 
     @property
     def is_packed(self) -> bool:
@@ -56,7 +57,7 @@ class Tile:
         for ordered in itertools.product(*(range(shape[axis]) for axis in order)):
             axes = [(ordered[order.index(axis)], stride) for axis, stride in enumerate(access.strides)]
             window = tuple(index * (stride is None) for index, stride in axes)
-            offset = sum(index * (stride or 0) for index, stride in axes)
+            offset = access.phase + sum(index * (stride or 0) for index, stride in axes)
             self._places += [(window, offset * words + word) for word in range(words)]
         self._native_lanes = function.target.vector_bits // self._word.bits
         self._registers = list(self._cover())
@@ -66,7 +67,7 @@ class Tile:
         for place, (window, offset) in enumerate(self._places):
             windows.setdefault(window, {})[offset] = place
         for window, places in windows.items():
-            per_byte = max(8 // self._word_bits, 1) if len(places) > 1 else 1
+            per_byte = max(8 // self._word_bits, 1) if len(places) > 1 and not self._access.is_shifted else 1
             low, high = min(places) // per_byte * per_byte, (max(places) // per_byte + 1) * per_byte
             length = min(self._native_lanes, 1 << (high - low).bit_length() - 1)
             covered = low

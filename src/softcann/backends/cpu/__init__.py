@@ -11,5 +11,5 @@ __all__ = ["allocate", "array_address", "describe", "get_num_threads", "prepare"
 
 
 def describe(job: Job) -> str:
-    loop = plan_loops(job, host_target())[0].loop
+    loop = max(plan_loops(job, host_target()), key=lambda piece: piece.footprint_bytes).loop
     return f"{loop.shape_name} loop, tile {'x'.join(map(str, loop.tile))}"
