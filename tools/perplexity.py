@@ -42,7 +42,8 @@ def evaluate(folder: Path, tokens: int) -> tuple[float, str]:
     """Perplexity in float32 over windows that do not overlap, and the greedy answer to the question."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    text = tokenizer("\n".join(topics[name] for name in TOPICS), return_tensors="pt").input_ids[0, :tokens]
+    prose = "\n".join(topics[name] for name in TOPICS)
+    text = tokenizer(prose, return_tensors="pt", truncation=True, max_length=tokens).input_ids[0]
     windows = text[: len(text) // WINDOW_TOKENS * WINDOW_TOKENS].view(-1, 1, WINDOW_TOKENS)
     losses = torch.stack([model(window, labels=window).loss for window in windows])
     chat = [{"role": "user", "content": QUESTION}]

@@ -185,6 +185,13 @@ def test_fp8_without_scales_and_parameters_named_like_scales(source, out):
         assert_same(load(out)[name], tensor.float())
 
 
+def test_cache_scales_go_and_parameters_of_the_same_names_stay(source, out):
+    kept = {WEIGHT: ones(2, 2), "attention.q_scale": normal(8), "block.output_scale": normal(1)}
+    dropped = {f"{WEIGHT}_scale_inv": scales(1, 1), "attention.k_scale": torch.tensor(1.0)}
+    convert(write_model(source, kept | dropped, config=block_config(128.0, 128.0)), out, to="bfloat16")
+    assert load(out).keys() == kept.keys()
+
+
 def test_zero_points_of_zero_are_dropped(source, out):
     tensors = {WEIGHT: codes(2, 2, dtype=torch.int8), f"{WEIGHT}_scale": scales(2, 1)}
     tensors[f"{WEIGHT}_zero_point"] = torch.zeros(2, 1, dtype=torch.int8)

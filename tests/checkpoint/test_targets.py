@@ -214,6 +214,7 @@ def test_mxfp8_leaves_rows_that_transformers_would_misread(source, out):
         ({"to": "bf16", "chip": "310P"}, "float32, float16, int8"),
         ({"to": "int8", "exclude": "up_prj"}, "matches no tensor"),
         ({"to": "int8", "exclude": "up_proj"}, "no linear weight"),
+        ({"chip": "910B", "include": "*"}, "only with --to"),
         ({"to": "int8", "hif8_max": 16}, "only with --to hifloat8"),
         ({"to": "hifloat8", "hif8_max": float("nan")}, "from 1 to 32768"),
     ],

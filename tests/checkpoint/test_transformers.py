@@ -103,3 +103,14 @@ def test_a_mixture_of_experts_keeps_its_router(format, source, out, tmp_path):
             else values
         )
         assert_same(state[name], expected)
+
+
+@pytest.mark.parametrize("format", ["int8", "mxfp8"])
+@pytest.mark.parametrize("exclude", ["vision_tower", "language_model.*.q_proj"])
+def test_exclusions_hold_when_transformers_renames_towers(exclude, format, source, out):
+    vision = transformers.CLIPVisionConfig(**SIZES, image_size=16, patch_size=8)
+    config = transformers.LlavaConfig(text_config=transformers.LlamaConfig(**SIZES), vision_config=vision)
+    transformers.LlavaForConditionalGeneration(config).bfloat16().save_pretrained(source)
+    convert(source, out, to=format, exclude=exclude)
+    _, info = transformers.LlavaForConditionalGeneration.from_pretrained(out, output_loading_info=True)
+    assert not any(info.values()), info

@@ -1,7 +1,8 @@
 """Rewrites config.json, the index and header metadata, so that they describe the new tensors."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from softcann.checkpoint.formats import Format
@@ -12,6 +13,7 @@ COMFY_METADATA = "_quantization_metadata"
 
 _QUANTIZATION_KEYS = ("quantization_config", "compression_config")
 _DTYPE_KEYS = ("dtype", "torch_dtype")
+_WRAPPERS = r"(?:(?:model|language_model|text_model|vision_tower|vision_model)\.)*"
 _STALE_METADATA = ("modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash")
 
 
@@ -56,6 +58,22 @@ def rewrite_index(index: Json, weight_map: Mapping[str, str], total_bytes: int) 
         "metadata": metadata | {"total_size": total_bytes},
         "weight_map": dict(sorted(weight_map.items())),
     }
+
+
+def is_composite(config: Json) -> bool:
+    """Whether a model joins several, as a vision-language model does."""
+    return any(isinstance(config.get(key), dict) for key in ("text_config", "vision_config", "audio_config"))
+
+
+def renaming_patterns(ignored: list[str], quantised: Iterable[str]) -> list[str]:
+    """compressed-tensors patterns for the ignored modules, whatever wraps them.
+
+    transformers moves the towers of a composite model on loading, and applies `ignore` to the new names.
+    A float layer that it misses there gets a random scale.
+    """
+    unwrap = re.compile(f"^{_WRAPPERS}").sub
+    tails = {unwrap("", module) for module in ignored} - {unwrap("", module) for module in quantised}
+    return [f"re:{_WRAPPERS}{re.escape(tail)}$" for tail in sorted(tails)]
 
 
 def describe(format: Format, ignored: list[str], embeddings: list[str]) -> Json:

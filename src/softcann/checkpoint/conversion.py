@@ -99,6 +99,8 @@ def convert(
         nullcontext() if scheduler is None else runners.connect(scheduler) as client,
         staging.open_stage(destination, fingerprint, notes) as stage,
     ):
+        if not stage.folder.exists():
+            _check_room(stage.folder.parent, plan.size_bytes)
         try:
             sums, resumed_bytes = _fill(stage, plan, client, progress)
             if _identity(model) != identity:
@@ -149,8 +151,6 @@ def _fill(
     stage: staging.Stage, plan: Plan, client: Any, progress: Progress | None
 ) -> tuple[dict[str, Sums], int]:
     """Writes whatever the stage lacks. Returns all measurements, and the bytes that were there already."""
-    if not stage.folder.exists():
-        _check_room(stage.folder.parent, plan.size_bytes)
     sums: dict[str, Sums] = {}
     pending, resumed_bytes = [], 0
     for file in plan.files:
@@ -181,7 +181,11 @@ def _fill(
 def _check_room(folder: Path, needed_bytes: int) -> None:
     usage = shutil.disk_usage(folder)
     if usage.total and usage.free < needed_bytes:  # some network and FUSE mounts report no size at all
-        raise OSError(errno.ENOSPC, f"The output needs {needed_bytes:,} bytes and {usage.free:,} are free")
+        raise OSError(
+            errno.ENOSPC,
+            f"The output needs {needed_bytes:,} bytes; {usage.free:,} are free in {quote(folder.parent)}. "
+            "Make room, or write to another disk.",
+        )
 
 
 def _resumable(cause: OSError, destination: Path) -> OSError:

@@ -90,7 +90,7 @@ class _Item:
 def make_plan(model: Model, contents: Contents, options: Options) -> Plan:
     targets = choose_targets(model, contents, options)
     keeps_scheme = targets.format is None
-    description = _describe(contents, targets)
+    description = _describe(model, contents, targets)
     files, weight_map, total_bytes, changes_tensors = [], {}, 0, False
     for file_name, header in model.shards.items():
         items = [item for tensor in header.tensors for item in _items(tensor, contents, targets, options)]
@@ -196,11 +196,14 @@ def _parts(file: str, steps: Iterable[Copy | Recode]) -> tuple[Part, ...]:
     return tuple(Part(file, number, tuple(run)) for number, run in enumerate(runs))
 
 
-def _describe(contents: Contents, targets: Targets) -> Json | None:
+def _describe(model: Model, contents: Contents, targets: Targets) -> Json | None:
     if targets.format is None or not targets.format.is_quantised:
         return None
     quantised = [name for name, encoding in targets.encodings.items() if encoding.block]
-    matrices = (name for name, weight in contents.weights.items() if len(weight.tensor.shape) >= 2)
-    ignored = {*map(module_of, matrices), *TIED_HEADS} - {*map(module_of, quantised), ""}
+    modules = {module_of(name) for name, weight in contents.weights.items() if len(weight.tensor.shape) >= 2}
+    ignored = {*modules, *TIED_HEADS} - {*map(module_of, quantised), ""}
     embeddings = [module_of(name) for name in quantised if is_embedding(name)]
-    return configs.describe(targets.format, sorted(ignored), embeddings)
+    listed = sorted(ignored)
+    if configs.is_composite(model.config or {}) and targets.format.name in ("int8", "fp8"):
+        listed += configs.renaming_patterns(sorted(ignored & modules), map(module_of, quantised))
+    return configs.describe(targets.format, listed, embeddings)

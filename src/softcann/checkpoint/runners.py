@@ -12,8 +12,8 @@ from softcann.checkpoint.errors import CheckpointError, quote
 from softcann.checkpoint.plan import Part
 from softcann.checkpoint.staging import Stage
 
-# Each thread holds a few MB of buffers, and storage is the limit well before this many are busy.
-MAX_THREADS = 16
+# Each thread holds up to 20 MB of buffers, and this many already outrun storage.
+MAX_THREADS = 8
 CONNECT_TIMEOUT_SECONDS = 10
 
 Advance = Callable[[int], None]

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from softcann.checkpoint.configs import EMBEDDED_CONFIG, quantization_configs
 from softcann.checkpoint.errors import CheckpointError, quote
@@ -92,12 +93,11 @@ def _uniform(name: str, elements: tuple[str, ...], block: Block) -> Scheme:
     return Scheme(name, lambda module: Promise(elements, block))
 
 
-def _block(size: object) -> Block:
-    if not (
-        isinstance(size, list) and len(size) == 2 and all(type(n) is int and 0 < n < 2**31 for n in size)
-    ):
-        raise ValueError(f"a block size must be two positive integers, not {json.dumps(size)}")
-    return Block(*size)
+def _block(size: Any) -> Block:
+    match size:
+        case [int() | float(), int() | float()] if all(0 < n < 2**31 and n % 1 == 0 for n in size):
+            return Block(*map(int, size))
+    raise ValueError(f"a block size must be two positive integers, not {json.dumps(size)}")
 
 
 def _compressed_tensors(config: Json, origin: str) -> Scheme:

@@ -54,6 +54,8 @@ def make_options(
     options = Options(format, find_chip(chip), _patterns(include), _patterns(exclude))
     if format is None and options.chip is NO_CHIP:
         raise CheckpointError(f"Name a chip, as in --chip 910B, or a format with --to: {', '.join(FORMATS)}.")
+    if format is None and options.include:
+        raise CheckpointError("--include applies only with --to: a chip alone converts just what it refuses.")
     if format and not options.accepts(format.encoding.element):
         fitting = [name for name, other in FORMATS.items() if options.accepts(other.encoding.element)]
         raise CheckpointError(

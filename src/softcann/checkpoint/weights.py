@@ -15,9 +15,8 @@ from softcann.checkpoint.selection import is_linear, leaf_of, module_of
 MAX_DESCRIPTION_BYTES = 1 << 24
 
 _SCALE_LEAVES = ("weight_scale", "weight_scale_inv", "scale_weight")
-_ACTIVATION_LEAF = re.compile(
-    r"(input|output|[qkv]|kv|prob)_(scale|zero_point)|(.+_)?activation_scale|scale_input"
-)
+_ACTIVATION_LEAF = re.compile(r"(input|output)_(scale|zero_point)|(.+_)?activation_scale")
+_CACHE_LEAF = re.compile(r"([qkv]|kv|prob)_(scale|zero_point)")
 # Tensor names that give a scheme away even when no config does.
 _FOREIGN_LEAVES = {
     "qweight": "GPTQ or AWQ",
@@ -33,7 +32,7 @@ _FOREIGN_LEAVES = {
     "down_proj_blocks": "MXFP4",
     "gate_up_proj_blocks": "MXFP4",
 }
-_COMFY_LEAVES = ("scaled_fp8", "comfy_quant")
+_COMFY_LEAVES = ("scaled_fp8", "comfy_quant", "scale_input")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +64,7 @@ def read_contents(model: Model) -> Contents:
     comfy_modules = _comfy_modules(model)
     scales = {name: scale for name in model.tensors if (scale := _find_scale(model, name, scheme))}
     companions = {scale.name: scale for scale in scales.values()}
-    companions |= {
-        name: tensor
-        for name, tensor in model.tensors.items()
-        if leaf_of(name) in _COMFY_LEAVES or ((scheme or scales or comfy_modules) and _is_leftover(tensor))
-    }
+    companions |= _leftovers(model, scheme)
     weights = {
         name: _scaled(tensor, scales[name], scheme)
         if name in scales
@@ -121,15 +116,22 @@ def _read_small(tensor: Stored) -> bytes:
     return tensor.read()
 
 
-def _is_leftover(tensor: Stored) -> bool:
-    """Whether a tensor of a quantised model serves only its quantised form."""
-    if (
-        leaf_of(tensor.name) == "weight_zero_point"
-    ):  # older compressed-tensors saved zeros for symmetric weights
-        if any(_read_small(tensor)):
+def _leftovers(model: Model, scheme: Scheme | None) -> dict[str, Stored]:
+    """Markers, and scales of activations and caches. Elsewhere, a parameter may have such a name."""
+    quantised = {module_of(name) for name, tensor in model.tensors.items() if BITS[tensor.dtype] == 8}
+    found = {}
+    for name, tensor in model.tensors.items():
+        leaf = leaf_of(name)
+        # Older compressed-tensors saved zero points even for symmetric weights.
+        if leaf == "weight_zero_point" and any(_read_small(tensor)):
             raise unsupported(str(tensor), "asymmetric quantisation (zero points)")
-        return True
-    return _ACTIVATION_LEAF.fullmatch(leaf_of(tensor.name)) is not None
+        if (
+            leaf in (*_COMFY_LEAVES, "weight_zero_point")
+            or (_ACTIVATION_LEAF.fullmatch(leaf) and module_of(name) in quantised)
+            or (_CACHE_LEAF.fullmatch(leaf) and scheme and tensor.shape[-1:] in ((), (1,)))
+        ):
+            found[name] = tensor
+    return found
 
 
 def _find_scale(model: Model, name: str, scheme: Scheme | None) -> Stored | None:
