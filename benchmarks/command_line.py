@@ -54,7 +54,7 @@ def best(output, *arguments, rounds):
         return run(*arguments)
 
     wall, processor, megabytes = map(min, zip(*(once() for _ in range(rounds)), strict=True))
-    return f"{wall:.2f} s wall, {processor:.2f} s processor, {megabytes:,.0f} MB"
+    return f"{wall:.2f} s wall, {processor:.2f} s processor, {megabytes:,.0f} MiB"
 
 
 def main():
@@ -65,7 +65,7 @@ def main():
     parser.add_argument("--folder", help="on the disk to measure")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    print(f"{machine.describe()['processor']}, {machine.CORES} cores; {options.megabytes} MB of float32\n")
+    print(f"{machine.describe()['processor']}, {machine.CORES} cores; {options.megabytes} MiB of float32\n")
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         rows, columns, ours, theirs = (
             Path(folder, name) for name in ("c.npy", "f.npy", "ours.bin", "theirs.bin")

@@ -18,7 +18,7 @@ from softcann.files.chunks import Advance, Conversion, cast_in_order
 from softcann.files.stored import read_into
 from softcann.views import Shape, row_major
 
-BOX_BYTES = 48 << 20  # of all buffers together; smaller boxes spend their time in system calls
+BOX_BYTES = 128 << 20  # of all buffers together; smaller boxes spend their time in system calls
 
 
 def cast_transposing(file: BinaryIO, output: BinaryIO, conversion: Conversion, advance: Advance) -> None:
