@@ -23,10 +23,14 @@ def Cast(x: Any, dtype: DTypeLike, executor: Executor, *, saturate: bool = False
         return x
     unit = cast_unit(chip, value.dtype, target)
     if unit is Unit.REFUSED:
-        reachable = [other for other in BY_NAME.values() if cast_unit(chip, value.dtype, other) is not unit]
+        reachable = [
+            other
+            for other in BY_NAME.values()
+            if cast_unit(chip, value.dtype, other) not in (unit, Unit.COPY)
+        ]
         raise refusal(
             f"Cast: there is no route from {value.dtype} to {target}; {value.dtype} converts to "
-            f"{listed(reachable)}. `softcann route {value.dtype} {target}` finds a way through those."
+            f"{listed(reachable) or 'nothing'}. `softcann route {value.dtype} {target}` finds a way through those."
         )
     return _converted("Cast", value, target, unit, saturate, executor)
 
