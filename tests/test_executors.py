@@ -72,6 +72,14 @@ def test_phase_one_copies_the_size_list():
     assert out.tolist() == [[1, 2], [1, 2]]
 
 
+def test_phase_one_copies_the_scalar():
+    value, out = np.array(2.0), np.zeros(1)
+    _, executor = aclnn.aclnnInplaceFillScalarGetWorkspaceSize(out, value)
+    value[...] = 5
+    run(executor)
+    assert out[0] == 2
+
+
 @pytest.mark.parametrize("shape", [(4,), (0,)])
 def test_an_executor_runs_once(shape):
     x = np.full(shape, 0.5, np.float32)

@@ -140,6 +140,13 @@ def test_plain_python_inputs(value, expected):
     assert sc.cast(value, "float64").numpy().tolist() == expected
 
 
+def test_a_list_of_integers_is_never_rounded():
+    """NumPy reads both lists as float64."""
+    assert sc.cast([2**63 + 1, 1], "uint64").numpy().tolist() == [2**63 + 1, 1]
+    with refused():
+        sc.cast([2**63 + 1, -1], "uint64")
+
+
 def test_a_memory_mapped_file(tmp_path):
     np.float32([0.5, 1.5]).tofile(tmp_path / "data")
     mapped = np.memmap(tmp_path / "data", np.float32, "r+")

@@ -143,11 +143,12 @@ def test_formats_and_storage_shapes_of_results(executor):
     }
 
 
-def test_a_blocked_layout_survives_the_cast_for_convolutions(executor):
+@pytest.mark.parametrize("channels", [3, 16])
+def test_a_blocked_layout_survives_the_cast_for_convolutions(executor, channels):
     source, target = np.arange(64, dtype=np.float32), np.zeros(64, np.float16)
-    layout = {"shape": (1, 16, 2, 2), "format": "NC1HWC0", "storage_shape": (1, 1, 2, 2, 16)}
+    layout = {"shape": (1, channels, 2, 2), "format": "NC1HWC0", "storage_shape": (1, 1, 2, 2, 16)}
     y = l0.CastOnlyForConvBackward(sc.frombuffer(source, "float32", **layout), sc.float16, executor)
-    assert (y.shape, y.format, y.storage_shape) == ((1, 16, 2, 2), sc.Format.NC1HWC0, (1, 1, 2, 2, 16))
+    assert (y.shape, y.format, y.storage_shape) == ((1, channels, 2, 2), sc.Format.NC1HWC0, (1, 1, 2, 2, 16))
     l0.ViewCopy(y, sc.frombuffer(target, "float16", **layout), executor)
     executor.run()
     assert target.tolist() == source.tolist()

@@ -1,13 +1,14 @@
 """Whole buffers, gaps and spare nibbles included, over strided, unaligned and overlapping views."""
 
 import pytest
-import softcann as sc
 from reference.formats import BITS, TARGETS
 from support import operations
 from support.memory import cases
 from support.operations import cast, expand, rounding, zero
 from support.samples import seeded
 from support.views import LENGTHS, SPECIALISED, View, dense, pick, random_output, random_shape, strided
+
+import softcann as sc
 
 # Narrowing, widening and keeping the width, with each width on each side.
 OPERATIONS = [

@@ -279,7 +279,7 @@ def test_distinct_shapes_leave_memory_flat():
     source, target = np.arange(2**17, dtype=np.float32), np.zeros(2**17, np.int32)
 
     def resident_after(indices):
-        for index in indices:
+        for index in map(int, indices):
             planes, rows, columns = index // 10_000 + 1, index // 100 % 100 + 1, index % 100 + 1
             x = sc.frombuffer(source, "float32", (planes, rows, columns), (0, 101, 1))
             if planes * rows * columns > target.size:
@@ -289,10 +289,10 @@ def test_distinct_shapes_leave_memory_flat():
             assert result[-1, -1, -1] == (rows - 1) * 101 + columns - 1
         return psutil.Process().memory_info().rss
 
-    order = seeded("shapes").permutation(DISTINCT_SHAPES).tolist()
+    order = seeded("shapes").permutation(DISTINCT_SHAPES)
     warm = resident_after(order[:15_000])
     growth = resident_after(order[15_000:]) - warm
-    assert growth < 8 * 2**20 + DISTINCT_SHAPES * 16, growth  # the list of indices is itself copied
+    assert growth < 8 * 2**20, growth
 
 
 class FencedMemory(HostMemory):
