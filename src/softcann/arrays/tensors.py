@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,11 @@ class Tensor(View):
     def __getitem__(self, key: Any) -> "Tensor":
         """A view, by integers, slices, None and an ellipsis."""
         keys = list(key) if isinstance(key, tuple) else [key]
+        if not all(each is None or each is ... or isinstance(each, slice | Integral) for each in keys):
+            raise TypeError(
+                "A Tensor is indexed only by integers, slices, None and an ellipsis. "
+                "To pick by a list or a mask, index numpy()."
+            )
         at = next((at for at, each in enumerate(keys) if each is ...), len(keys))
         unnamed = self.ndim - sum(each is not None and each is not ... for each in keys)
         if unnamed < 0:

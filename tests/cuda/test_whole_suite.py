@@ -1,0 +1,19 @@
+"""Every value and layout test again, on the GPU.
+
+Without one, SOFTCANN_TEST_EMULATOR=ptx or =ir runs them on the stand-in, which takes several minutes.
+"""
+
+import importlib
+import inspect
+import os
+
+import pytest
+from support.gpu.machine import has_gpu
+
+if not (has_gpu() or os.environ.get("SOFTCANN_TEST_EMULATOR")):
+    pytest.skip("needs an NVIDIA GPU", allow_module_level=True)
+
+for module in ("test_values", "test_known_values", "test_layouts", "test_l0"):
+    for name, test in vars(importlib.import_module(module)).items():
+        if name.startswith("test_") and "memory" in inspect.signature(test).parameters:
+            globals()[f"{module}_{name.removeprefix('test_')}"] = test
