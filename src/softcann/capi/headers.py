@@ -19,6 +19,8 @@ from softcann.ops.operator import Operator, Role
 from softcann.views import Format
 
 ACL_VERSION = (1, 17, 0)
+ARGUMENT_ERROR_TAG = "AclNN_Parameter_Error(EZ1001): "
+WRITTEN_IN_C = {"aclGetRecentErrMsg"}  # it must work when Python does not
 
 _OPERATOR_HEADER = """\
 /* softcann: {names}. */

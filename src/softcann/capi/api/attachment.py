@@ -7,7 +7,7 @@ from typing import Any
 
 from softcann.backends.cpu import get_num_threads
 from softcann.capi import headers
-from softcann.capi.api import checking, devices, native, operators, process
+from softcann.capi.api import checking, native, operators, process
 from softcann.capi.codes import AclError, Code
 from softcann.chips import find_chip
 from softcann.errors import AclnnError, SoftcannError, Status
@@ -36,23 +36,33 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def _guarded(function: Callable[..., object], prototype: headers.Prototype, library: Any) -> Any:
+def _attach_function(
+    ffi: Any, library: Any, prototype: headers.Prototype, function: Callable[..., object]
+) -> None:
+    def refuse(error: BaseException) -> Status | Code | None:
+        if isinstance(error, KeyboardInterrupt):
+            library.softcann_defer_interrupt()
+        text = (
+            f"{prototype.name}: {error.message if isinstance(error, AclError | AclnnError) else repr(error)}"
+        )
+        if status := _status(error, prototype.result):
+            tag = headers.ARGUMENT_ERROR_TAG * (status in _ARGUMENT_STATUSES)
+            text = f"{tag}{text} [{status.name}, {status.value}]"
+        library.softcann_set_message(_encoded(text))
+        return status
+
     def call(result: native.Pointer, *arguments: object) -> None:
         try:
             value = function(*arguments)
             result[0] = 0 if value is None else value
-        except BaseException as error:
-            if isinstance(error, KeyboardInterrupt):
-                library.softcann_defer_interrupt()
-            text = error.message if isinstance(error, AclError | AclnnError) else repr(error)
-            text = f"{prototype.name}: {text}"
-            if status := _status(error, prototype.result):
+        except Exception as error:
+            if status := refuse(error):
                 result[0] = status
-                tag = "AclNN_Parameter_Error(EZ1001): " * (status in _ARGUMENT_STATUSES)
-                text = f"{tag}{text} [{status.name}, {status.value}]"
-            library.softcann_set_message(_encoded(text))
 
-    return call
+    def on_interrupt(kind: object, error: BaseException, traceback: object) -> None:
+        refuse(error)  # not in `call`, because Ctrl-C can strike before its `try`
+
+    ffi.def_extern(f"python_{prototype.name}", onerror=on_interrupt)(call)
 
 
 def _functions(built_chip: str, fingerprint: str) -> dict[str, Callable[..., object]]:
@@ -76,7 +86,7 @@ def attach(ffi: Any, library: Any, built_chip: str, fingerprint: str) -> None:
         library.softcann_set_failure(_encoded(error.args[0]))
         return
     native.library = library
-    ffi.def_extern("python_finish")(devices.finish)
+    ffi.def_extern("python_finish")(operators.shut_down)
     for prototype in headers.prototypes():
-        if hasattr(library, name := f"python_{prototype.name}"):
-            ffi.def_extern(name)(_guarded(functions[prototype.name], prototype, library))
+        if prototype.name not in headers.WRITTEN_IN_C:
+            _attach_function(ffi, library, prototype, functions[prototype.name])

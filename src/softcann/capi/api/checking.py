@@ -46,12 +46,15 @@ def byte_access(address: int, size: int, is_write: bool) -> Access:
     return Access(View(strided(uint8, (size,)), address, None), is_write)
 
 
+def ranges_meet(first: View, second: View) -> bool:
+    (start, end), (low, high) = first.layout.reach_bytes, second.layout.reach_bytes
+    distance = second.address - first.address
+    return start < high + distance and low + distance < end
+
+
 def _conflict(first: Access, second: Access) -> bool:
-    (start, end), (low, high) = (
-        [view.address + edge for edge in view.layout.reach_bytes] for view in (first.view, second.view)
-    )
-    meet = start < high and low < end
-    return (first.is_write or second.is_write) and meet and first.view.overlaps(second.view)
+    is_written = first.is_write or second.is_write
+    return is_written and ranges_meet(first.view, second.view) and first.view.overlaps(second.view)
 
 
 class Timeline:

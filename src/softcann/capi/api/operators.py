@@ -1,10 +1,11 @@
 """The two phases of every operator, from its definition, and the executors that pass between them."""
 
 from collections.abc import Callable, Hashable
+from itertools import combinations
 from typing import Any
 
 from softcann.capi.api import checking, memory
-from softcann.capi.api.devices import queue_of
+from softcann.capi.api.devices import finish, queue_of
 from softcann.capi.api.handles import Table
 from softcann.capi.api.native import EXPORTS, exported
 from softcann.capi.api.queues import Queue
@@ -31,6 +32,7 @@ _TABLES: dict[Role, Table[Any] | None] = {
     Role.INTEGERS: INTEGER_ARRAYS,
     Role.DTYPE: None,
 }
+_is_exiting = False
 
 
 def _first_phase(operator: Operator, chip: Chip) -> Callable[..., None]:
@@ -95,11 +97,33 @@ def _second_phase(workspace: int, workspace_bytes: int, handle: int, stream: int
     queue = queue_of(stream)
     if checking.is_on and passes:
         _report(executor, operator, operands, queue)
+    if _is_exiting:
+        raise AclnnError(
+            "The process is exiting, and the compiler is gone. Run operators before main returns.",
+            Status.ACLNN_ERR_RUNTIME_ERROR,
+        )
     if not queue.ran_here(executor.run, size_bytes):
-        for each in passes:
-            each.launch  # noqa: B018 (compiled here: exit tears LLVM down, whatever the stream is doing)
-        executor.run(queue.stream)
-        queue.hold(leases)
+        _queue(executor, queue, leases)
+
+
+def _queue(executor: Executor, queue: Queue, leases: list[memory.Lease | None]) -> None:
+    """Nothing may be left to compile once this returns: `exit` tears LLVM down, whatever a stream is doing."""
+    views = executor.views
+    for each in executor.plan.passes:
+        each.launch  # noqa: B018 (reading it compiles)
+    # Overlap needs further kernels, which are compiled as the work runs.
+    overlaps = (len(views) == 1 and views[0].layout.overlaps_itself) or any(
+        checking.ranges_meet(*pair) for pair in combinations(views, 2)
+    )
+    executor.run(queue.stream)
+    queue.hold(leases, must_wait=overlaps)
+
+
+def shut_down() -> None:
+    """At exit. Static destructors that run later can still copy, free and destroy."""
+    global _is_exiting
+    _is_exiting = True
+    finish()
 
 
 def _report(executor: Executor, operator: Operator, operands: list[_Operand], queue: Queue) -> None:

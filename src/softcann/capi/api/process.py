@@ -66,7 +66,7 @@ def aclFinalize() -> None:
 def _report_leaks() -> None:
     counts = {table.type_name: len(table.live) for table in TABLES.values()}
     counts[devices.CONTEXTS.type_name] -= bool(devices.DEFAULT_CONTEXT.queues)
-    leaks = [f"{count} {name}" for name, count in counts.items() if count]
+    leaks = [f"{count} {name}" for name, count in sorted(counts.items()) if count]
     blocks = memory.live_blocks()
     for allocator in sorted({block.allocator for block in blocks}):
         sizes = [block.size for block in blocks if block.allocator == allocator]

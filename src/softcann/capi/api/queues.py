@@ -24,10 +24,10 @@ class Queue:
             return self.stream.run_if_idle(work)
         return size <= _BRIEF_BYTES and self.stream.run_if_idle(partial(native.without_signals, work))
 
-    def hold(self, leases: list[Lease | None]) -> None:
+    def hold(self, leases: list[Lease | None], must_wait: bool = False) -> None:
         """Keep the memory of the work just queued until it is done."""
         # The program's own memory may be gone once the call returns, and nothing here can keep it.
-        must_wait = None in leases or self.stream.backlog > _BACKLOG
+        must_wait = must_wait or None in leases or self.stream.backlog > _BACKLOG
         self.stream.submit(leases.clear)
         if must_wait:
             self.stream.wait()

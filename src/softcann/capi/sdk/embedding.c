@@ -161,9 +161,14 @@ static void start(void) {
 
 /* ---- What each exported function calls ---- */
 
+/* Python's memory is never freed. A program built with a sanitizer should hear only of its own leaks. */
+extern void __lsan_disable(void) __attribute__((weak));
+extern void __lsan_enable(void) __attribute__((weak));
+
 static bool enter(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     thread.depth++;
+    if (__lsan_disable) __lsan_disable();
     if (!is_ready) {
         /* The thread that is starting needs Python's lock, which this caller may hold. */
         PyThreadState *held = Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : NULL;
@@ -177,6 +182,7 @@ static bool enter(void) {
 
 static void leave(void) {
     thread.depth--;
+    if (__lsan_enable) __lsan_enable();
     if (thread.was_interrupted) PyErr_SetInterrupt(); /* Ctrl-C belongs to the Python code that called. */
     thread.was_interrupted = false;
 }

@@ -11,10 +11,16 @@ from pathlib import Path
 import cffi
 
 import softcann
-from softcann.capi.headers import Prototype, fingerprint, headers, prototypes
+from softcann.capi.headers import (
+    ARGUMENT_ERROR_TAG,
+    WRITTEN_IN_C,
+    Prototype,
+    fingerprint,
+    headers,
+    prototypes,
+)
 
 _MODULE = "_softcann_c"
-_WRITTEN_IN_C = {"aclGetRecentErrMsg"}  # it must work when Python does not
 
 _NATIVE = """
 void softcann_set_message(const char *);
@@ -68,7 +74,7 @@ _FAILURES = {
 }
 _NULL_REFUSALS = {
     "aclError": {"status": "ACL_ERROR_INVALID_PARAM", "tag": ""},
-    "aclnnStatus": {"status": "ACLNN_ERR_PARAM_NULLPTR", "tag": "AclNN_Parameter_Error(EZ1001): "},
+    "aclnnStatus": {"status": "ACLNN_ERR_PARAM_NULLPTR", "tag": ARGUMENT_ERROR_TAG},
 }
 _NUMBERS = {"bool", "float", "size_t", "int32_t", "uint32_t", "int64_t", "uint64_t"}
 _POINTERS = {"aclrtContext", "aclrtStream", "aclrtEvent"}  # typedefs that hide a star
@@ -133,7 +139,7 @@ def write_source(path: Path, chip: str) -> None:
         "IMPORTS": _IMPORTS.format(paths=_search_paths()),
         "REMEDY": "If its Python environment has moved or changed, run `softcann sdk` again.",
     }
-    wrapped = [prototype for prototype in prototypes() if prototype.name not in _WRITTEN_IN_C]
+    wrapped = [prototype for prototype in prototypes() if prototype.name not in WRITTEN_IN_C]
     parts = [
         *(f"#define SOFTCANN_{name} {_literal(text)}" for name, text in macros.items()),
         *(f'#include "{header}"' for header in headers()),
