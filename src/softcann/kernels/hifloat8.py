@@ -60,6 +60,12 @@ def clamp_infinities(code: Vector) -> Vector:
 
 def encode(value: Vector, saturate: bool, may_be_nan: bool) -> Vector:
     """Round an F32 to nearest, ties away from zero, for which the bits below bfloat16's never matter."""
+    if value.emitter.target.is_gpu:
+        from softcann.kernels.gpu.threads import encode_by_table
+
+        # The sign, the exponent, three mantissa bits and the one that rounds them settle all but NaN.
+        code = encode_by_table(encode, value, 1 + 8 + 3 + 1, saturate, False)
+        return where(value.is_nan(), _NAN, code) if may_be_nan else code
     exponents = range(_LEAST_EXPONENT - 2, _GREATEST_EXPONENT + 1)
     codes, widths = zip(*(_BINADES.get(exponent, (0, 0)) for exponent in exponents), strict=True)
     # All of the binade below the least value rounds up to it, and none of the one below that.

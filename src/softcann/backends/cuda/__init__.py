@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from softcann.backends.cuda.compiling import build_module
 from softcann.backends.cuda.tiling import plan_grids
 from softcann.backends.job import Job
-from softcann.kernels.gpu.loops import build_kernel
-from softcann.kernels.gpu.threads import gpu_target
 from softcann.kernels.target import Target
 
 __all__ = ["kernel_module"]
@@ -13,5 +12,4 @@ __all__ = ["kernel_module"]
 
 def kernel_module(job: Job, architecture: str) -> tuple[Any, Target]:
     """The kernel that does most of a job at aligned addresses, for an architecture such as "sm_90"."""
-    target = gpu_target(architecture)
-    return build_kernel(plan_grids(job, [0] * len(job.layouts))[0].kernel, target), target
+    return build_module(plan_grids(job, [0] * len(job.layouts))[0].kernel, architecture)

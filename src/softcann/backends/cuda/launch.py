@@ -8,12 +8,13 @@ from functools import cache
 from typing import Any
 
 from softcann.backends import llvm
+from softcann.backends.cuda.compiling import build_module
 from softcann.backends.cuda.driver import api, call
 from softcann.backends.cuda.sharing import STREAM
 from softcann.backends.cuda.tiling import Grid, plan_grids
 from softcann.backends.job import Job
-from softcann.kernels.gpu.loops import Kernel, build_kernel
-from softcann.kernels.gpu.threads import THREADS, VECTOR_BYTES, gpu_target
+from softcann.kernels.gpu.loops import Kernel
+from softcann.kernels.gpu.threads import THREADS, VECTOR_BYTES
 
 _WORD = (1 << 64) - 1
 
@@ -21,8 +22,7 @@ _WORD = (1 << 64) - 1
 @cache
 def _load(kernel: Kernel, ordinal: int, architecture: str) -> Any:
     """Compile a kernel, for good, into the current context, which is that of the GPU `ordinal`."""
-    target = gpu_target(architecture)
-    module = call(api.cuModuleLoadData, llvm.assembly(build_kernel(kernel, target), target).encode() + b"\0")
+    module = call(api.cuModuleLoadData, llvm.assembly(*build_module(kernel, architecture)).encode() + b"\0")
     return call(api.cuModuleGetFunction, module, kernel.name.encode())
 
 

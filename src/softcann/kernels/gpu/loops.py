@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 from softcann.kernels.expression import Expression, Reduction, evaluate
 from softcann.kernels.function import new_module
 from softcann.kernels.gpu.runs import Access, Operand, read_codes, write_codes
-from softcann.kernels.gpu.threads import SHARED, THREADS, VECTOR_BYTES, Thread, divide, reciprocal, scalar
+from softcann.kernels.gpu.threads import (
+    SHARED,
+    THREADS,
+    VECTOR_BYTES,
+    Tabulate,
+    Thread,
+    divide,
+    reciprocal,
+    scalar,
+)
 from softcann.kernels.target import Target
 from softcann.kernels.vector import S64, U8, U32, Type, Vector, concatenate, split
 
@@ -76,10 +85,10 @@ class _Axis(NamedTuple):
     strides: list[Vector]
 
 
-def build_kernel(kernel: Kernel, target: Target) -> Any:
+def build_kernel(kernel: Kernel, target: Target, tabulate: Tabulate) -> Any:
     """A module whose entry point, `kernel.name`, takes 64-bit words and runs in blocks of `THREADS`."""
     module, operands = new_module(target), len(kernel.accesses)
-    thread = Thread(module, target, kernel.name, 2 * operands + 2 + kernel.rank * (4 + operands))
+    thread = Thread(module, target, kernel.name, 2 * operands + 2 + kernel.rank * (4 + operands), tabulate)
     body = _Body(thread, kernel)
     if kernel.tile:
         body.transpose(*kernel.tile)

@@ -1,6 +1,7 @@
 """A function that each thread of a GPU's grid runs, and the memory that it sees."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -13,9 +14,8 @@ THREADS = 256  # in every block
 VECTOR_BYTES = 16  # the most that one instruction of one thread moves
 GLOBAL, SHARED = 1, 3  # LLVM's address spaces for device memory, and for a block's own
 
-
-def gpu_target(architecture: str) -> Target:
-    return Target("nvptx64-nvidia-cuda", architecture)
+# Takes an encoder, a number of leading bits and the encoder's parameters, and gives a code for each pattern.
+Tabulate = Callable[..., bytes]
 
 
 def reciprocal(divisor: int, bits: int) -> tuple[int, int]:
@@ -40,7 +40,7 @@ def scalar(single: Vector) -> Vector:
 def gather(table: Sequence[int], index: Vector) -> Vector:
     """`table[index]` for a table of bytes. It lies in device memory, and is read through the cache."""
     builder, content = index.emitter.builder, bytes(map(int, table))
-    name = f"table_{content.hex()}"
+    name = f"table_{hashlib.sha256(content).hexdigest()[:32]}"
     if (memory := builder.module.globals.get(name)) is None:
         memory = ir.GlobalVariable(builder.module, ir.ArrayType(llvm_type(U8), len(content)), name, GLOBAL)
         memory.initializer = ir.Constant(memory.value_type, bytearray(content))
@@ -53,11 +53,18 @@ def gather(table: Sequence[int], index: Vector) -> Vector:
     return concatenate(entries)
 
 
+def encode_by_table(encode: Callable[..., Vector], value: Vector, bits: int, *parameters: Hashable) -> Vector:
+    """`encode(value, *parameters)` in one look-up, where only so many leading bits of the F32 matter."""
+    assert isinstance(value.emitter, Thread)
+    return gather(value.emitter.tabulate(encode, bits, *parameters), value.as_unsigned() >> 32 - bits)
+
+
 class Thread(Function):
     """A kernel's entry point. Every access states its alignment, because a GPU faults on a false one."""
 
-    def __init__(self, module: Any, target: Target, name: str, arguments: int) -> None:
+    def __init__(self, module: Any, target: Target, name: str, arguments: int, tabulate: Tabulate) -> None:
         super().__init__(module, target, name, arguments)
+        self.tabulate = tabulate
         self.llvm.calling_convention = "ptx_kernel"
         self.number = self._special_register("tid.x") & THREADS - 1  # the mask tells LLVM the range
         self.block = self._special_register("ctaid.x")
