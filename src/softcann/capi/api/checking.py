@@ -10,6 +10,7 @@ import sys
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from softcann.capi.api import memory
 from softcann.capi.api.locks import new_lock
 from softcann.capi.codes import AclError
 from softcann.dtypes import uint8
@@ -63,7 +64,8 @@ class Timeline:
     def __init__(self) -> None:
         self.count = 0
         self.awaited: Clock = {}  # what the stream's events make it wait for
-        self.accesses: dict[Hashable, tuple[int, str, Access]] = {}  # the latest of each kind, oldest first
+        # By block, so that a new access is compared with few; then the latest of each kind.
+        self.accesses: dict[memory.Block | None, dict[Hashable, tuple[int, str, Access]]] = {}
 
     def clock(self) -> Clock:
         """All that is done once the work queued so far is."""
@@ -84,20 +86,24 @@ def settle(clock: Clock) -> None:
         return
     with _lock:
         for line, count in clock.items():
-            line.accesses = {key: entry for key, entry in line.accesses.items() if entry[0] > count}
+            for block, entries in list(line.accesses.items()):
+                line.accesses[block] = {key: entry for key, entry in entries.items() if entry[0] > count}
+                if not line.accesses[block]:
+                    del line.accesses[block]
             if not line.accesses:
                 _unsettled.discard(line)
 
 
 def note(function: str, accesses: Iterable[Access], own: Timeline | None = None) -> None:
     """Report races with unsynchronised work. `own` is the stream that the accesses are queued on, if any."""
+    placed = [(memory.block_at(access.view.address), access) for access in accesses]
     with _lock:
         if own:
             own.count += 1
-        for access in accesses:
+        for block, access in placed:
             for line in _unsettled - {own}:
                 done = own.awaited.get(line, 0) if own else 0
-                for count, other_function, other in line.accesses.values():
+                for count, other_function, other in line.accesses.get(block, {}).values():
                     if count > done and _conflict(access, other):
                         verb = "frees" if "Free" in function else "writes" if access.is_write else "reads"
                         report(
@@ -107,5 +113,5 @@ def note(function: str, accesses: Iterable[Access], own: Timeline | None = None)
                         )
             if own:
                 key = access.view.address, access.view.layout, access.is_write
-                own.accesses[key] = own.count, function, access
+                own.accesses.setdefault(block, {})[key] = own.count, function, access
                 _unsettled.add(own)

@@ -20,6 +20,7 @@ from softcann.capi.codes import AclError, Code
 TOTAL_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 _ALIGNMENT = 64
 _MAPPED_BYTES = 32 << 10  # a block this large has pages of its own, which go back to the system when freed
+_HUGE_BYTES = 4 << 20  # and from here on huge ones, as a NumPy array has
 _REMEMBERED_BLOCKS, _REMEMBERED_BYTES = 1024, TOTAL_BYTES
 
 
@@ -44,8 +45,9 @@ class Block:
             self.storage = bytearray(b"\xa5") * padded  # not zeros, which a device does not promise
         else:
             self.storage = mmap.mmap(-1, padded, mmap.MAP_PRIVATE)
-            with suppress(OSError):  # a kernel without huge pages
-                self.storage.madvise(mmap.MADV_HUGEPAGE)
+            if size >= _HUGE_BYTES:
+                with suppress(OSError):  # a kernel without huge pages
+                    self.storage.madvise(mmap.MADV_HUGEPAGE)
         self.start = array_address(np.frombuffer(self.storage, np.uint8)) + _ALIGNMENT - 1 & -_ALIGNMENT
         self.end = self.start + size
         self.lease: Lease | None = Lease(self.storage)  # None once freed

@@ -107,7 +107,7 @@ def _second_phase(workspace: int, workspace_bytes: int, handle: int, stream: int
 
 
 def _queue(executor: Executor, queue: Queue, leases: list[memory.Lease | None]) -> None:
-    """Nothing may be left to compile once this returns: `exit` tears LLVM down, whatever a stream is doing."""
+    """Leaves the stream nothing to compile: `exit` tears LLVM down, whatever a stream is doing."""
     views = executor.views
     for each in executor.plan.passes:
         each.launch  # noqa: B018 (reading it compiles)

@@ -1,7 +1,6 @@
 """Finding a C compiler and libpython, and compiling with them."""
 
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from softcann.errors import SoftcannError
 
 
 def _compiler() -> list[str]:
-    command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    command = os.environ.get("CC", "").split() or ["cc"]
     if not shutil.which(command[0]):
         raise SoftcannError(
             f"The C compiler {command[0]!r} was not found. Install one (`apt install build-essential` or "
