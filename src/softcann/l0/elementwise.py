@@ -23,15 +23,10 @@ def Cast(x: Any, dtype: DTypeLike, executor: Executor, *, saturate: bool = False
         return x
     unit = cast_unit(chip, value.dtype, target)
     if unit is Unit.REFUSED:
-        reachable = [
-            other
-            for other in BY_NAME.values()
-            if cast_unit(chip, value.dtype, other) not in (unit, Unit.COPY)
-        ]
-        raise refusal(
-            f"Cast: there is no route from {value.dtype} to {target}; {value.dtype} converts to "
-            f"{listed(reachable) or 'nothing'}. `softcann route {value.dtype} {target}` finds a way through those."
-        )
+        others = (other for other in BY_NAME.values() if other is not value.dtype)
+        reachable = listed(other for other in others if cast_unit(chip, value.dtype, other) is not unit)
+        remedy = f"Go through one of {reachable}; `softcann route` finds a way." if reachable else "Keep it."
+        raise refusal(f"Cast: there is no route from {value.dtype} to {target}. {remedy}")
     return _converted("Cast", value, target, unit, saturate, executor)
 
 
