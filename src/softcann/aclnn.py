@@ -6,10 +6,13 @@ Phase 1, `aclnnXxxGetWorkspaceSize`, checks and plans, and returns a workspace s
 
 from collections.abc import Iterable
 
+import numpy as np
+
+from softcann.arrays.exports import copied
 from softcann.arrays.functions import scalar_for
 from softcann.dtypes import DTypeLike
 from softcann.errors import AclnnError, Status
-from softcann.interop import bytes_of
+from softcann.interop import bytes_of, view_of
 from softcann.ops import cast, copy, expand, fill, one, rounding, zero
 from softcann.runtime.executor import Executor, checked_executor
 from softcann.runtime.streams import Stream
@@ -67,7 +70,10 @@ def aclnnInplaceOneGetWorkspaceSize(selfRef: object) -> Planned:
 
 
 def aclnnInplaceFillScalarGetWorkspaceSize(selfRef: object, value: object) -> Planned:
-    return 0, fill.INPLACE_FILL_SCALAR.prepare(selfRef, scalar_for(selfRef, value))
+    scalar = scalar_for(selfRef, value)
+    if scalar is not None and not np.isscalar(scalar) and not (view := view_of(scalar)).layout.shape:
+        scalar = copied(view)  # as aclCreateScalar would
+    return 0, fill.INPLACE_FILL_SCALAR.prepare(selfRef, scalar)
 
 
 def aclnnInplaceCopyGetWorkspaceSize(selfRef: object, src: object) -> Planned:

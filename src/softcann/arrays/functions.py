@@ -10,7 +10,7 @@ from softcann.arrays.tensors import Tensor
 from softcann.backends import Launch, backend_for
 from softcann.chips import CHOSEN, Chip
 from softcann.dtypes import DTypeLike, named, resolve
-from softcann.interop import READERS, view_of
+from softcann.interop import READERS
 from softcann.ops import rounding
 from softcann.ops.cast import CAST, SATURATING_CAST
 from softcann.ops.copy import INPLACE_COPY
@@ -163,7 +163,7 @@ def one_(x: Array) -> Array:
 def scalar_for(x: object, value: object) -> object:
     """A Python int has no dtype of its own: it takes an unsigned tensor's if that holds it."""
     if type(value) is int and x is not None:
-        dtype = view_of(x).layout.dtype
+        dtype = READERS[type(x)](x)[0].dtype
         if dtype in _WIDE_UNSIGNED and 0 <= value <= dtype.integer_range[1]:
             return np.array(value, dtype.name)
     return value

@@ -70,10 +70,15 @@ def _read_values(values: Any) -> Fields:
         array = np.asarray(memoryview(values) if isinstance(values, bytes) else values)
     except (TypeError, ValueError) as error:
         raise AclnnError(f"This {type(values).__name__} is not an array of numbers: {error}") from None
+    if isinstance(values, list | tuple) and array.dtype == np.float64 and (array >= 2.0**63).any():
+        # NumPy rounds integers to float64 when some need uint64 and others are plain ints.
+        exact = np.array(values, object)
+        if all(isinstance(value, int) for value in exact.flat):
+            array = exact.astype(np.uint64) if exact.min() >= 0 else exact
     if array.dtype.kind in "OSU":
         raise AclnnError(
             f"This {type(values).__name__} is not an array of numbers that one dtype holds. "
-            "Pass a Tensor, a NumPy, PyTorch, JAX or DLPack array, or a list of numbers."
+            "Pass a Tensor, a NumPy, PyTorch, JAX or DLPack array, or a list of floats or 64-bit integers."
         )
     # Where NumPy had to copy, writing would be lost.
     return *_read_numpy(array)[:3], array.flags.writeable and not array.flags.owndata
