@@ -5,6 +5,7 @@ import sys
 import threading
 from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support.gpu.driver import LEGACY_STREAM
@@ -104,6 +105,24 @@ def test_managed_memory_is_the_gpus_and_other_devices_are_refused(driver):
     assert sc.tensor(Foreign(driver, LEGACY_STREAM, device_type=13)).device == "cuda:0"
     with pytest.raises(sc.AclnnError, match="device type 10"):
         sc.tensor(Foreign(driver, LEGACY_STREAM, device_type=10))
+
+
+def test_jax_arrays_are_read_only_and_their_4_bit_types_are_refused(driver, monkeypatch):
+    class Array(Foreign):
+        dtype = np.dtype("float32")
+
+        def devices(self):
+            return [SimpleNamespace(platform="gpu")]
+
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(Array=Array))
+    x = Array(driver, driver.new_stream())
+    x.queue_fill(1.5)
+    assert sc.ceil(x).tolist() == [2] * COUNT
+    with pytest.raises(sc.AclnnError, match="read-only"):
+        sc.ceil_(x)
+    x.dtype = np.dtype(ml_dtypes.int4)
+    with pytest.raises(sc.AclnnError, match="how it packs int4"):
+        sc.tensor(x)
 
 
 def test_operators_do_not_wait_and_scratch_outlives_its_kernel(driver):

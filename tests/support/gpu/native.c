@@ -1,6 +1,7 @@
 /* The part of the stand-in that Python cannot be: a library named like NVIDIA's driver, and threads that stop
    at a barrier. */
 #include <stdint.h>
+#include <string.h>
 #include <ucontext.h>
 
 /* cuda-bindings finds every other function of the driver through this one. */
@@ -8,6 +9,7 @@ void *(*find_function)(const char *name);
 
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status) {
     *function = find_function ? find_function(name) : 0;
+    if (!strcmp(name, "cuGetProcAddress")) *function = cuGetProcAddress_v2;
     if (status) *status = !*function;
     return 0;
 }
