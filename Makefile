@@ -22,6 +22,7 @@ wheel-check: $(VENV)/with-lint
 
 bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks.cuda
 
 exhaustive: $(VENV)/with-base
 	$(BIN)/python tools/exhaustive.py

@@ -53,7 +53,7 @@ def _decode_as_float16(code: Vector, dtype: DType) -> Vector:
             half = where((code & dtype.sign_mask - 1) > dtype.largest_code, 0x7FFF, half)
     value = half.view(F16).to(F32)
     # The fence stops LLVM from moving later arithmetic into float16, which it would run lane by lane.
-    return value * 2.0 ** (float16.bias - dtype.bias) if spare else value.intrinsic("arithmetic.fence")
+    return value * 2.0 ** (float16.bias - dtype.bias) if spare else value.fenced()
 
 
 def encode(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vector:

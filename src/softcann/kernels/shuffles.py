@@ -46,4 +46,8 @@ def _merge(registers: Sequence[Vector], wanted: Sequence[Sequence[Lane]]) -> lis
 def _pick(registers: Sequence[Vector], lanes: Sequence[Lane]) -> Vector:
     first, last = min(lanes)[0], max(lanes)[0]
     indices = [lane + (register != first) * registers[first].lanes for register, lane in lanes]
-    return registers[first].shuffle(indices, registers[last] if last != first else None)
+    if indices == list(range(registers[first].lanes)):
+        return registers[first]
+    # LLVM can loop for ever when it merges irregular shuffles with their neighbours, so each stands alone.
+    other = registers[last].fenced() if last != first else None
+    return registers[first].fenced().shuffle(indices, other).fenced()

@@ -192,6 +192,12 @@ class Vector:
             self.emitter, self.emitter.builder.bitcast(self.llvm, llvm_type(type, lanes)), type, lanes
         )
 
+    def fenced(self) -> "Vector":
+        """The same value, which the optimiser cannot see through. It costs no instruction."""
+        if self.type.is_float:
+            return self.intrinsic("arithmetic.fence")
+        return self.view(F32).fenced().view(self.type) if self.lanes * self.type.bits >= 128 else self
+
     def high_half(self) -> "Vector":
         """The upper bits of each lane. Picking them is one shuffle, where shifting and narrowing are two."""
         halves = self.view(Type("u", self.type.bits // 2))
