@@ -295,6 +295,16 @@ def test_distinct_shapes_leave_memory_flat():
     assert growth < 8 * 2**20, growth
 
 
+@isolated(timeout=60)
+def test_short_broadcasts_of_int4_do_not_hang_the_compiler():
+    """With AVX-512, LLVM loops for ever if it may merge these tiles' shuffles."""
+    pairs = [("int4", "int8"), ("int4", "int16"), ("int4", "int64"), ("int4", "float32"), ("int8", "int4")]
+    for source, target in pairs:
+        for shape, strides in [((400, 3, 2), (2, 0, 1)), ((1038, 4), (1, 0)), ((1038, 3), (1, 0))]:
+            views = strided(source, shape, strides), dense(target, shape)
+            HostMemory().check_layout(operations.cast(source, target), *views)
+
+
 class FencedMemory(HostMemory):
     """Each buffer is as small as its view allows, and touches a page that cannot be read."""
 
