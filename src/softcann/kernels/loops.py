@@ -39,8 +39,10 @@ class Loop(NamedTuple):
     def shape_name(self) -> str:
         if len(self.accesses) == 1:
             return "fill"
-        if self.tile[ROW] > 1 or len(self.tile) > 2:
-            return "transposed" if self.tile[ROW] > 1 else "interleaved"
+        if len(self.tile) > 2:
+            return "interleaved"
+        if any(access.strides[ROW] and access.strides[COLUMN] is None for access in self.accesses):
+            return "transposed"
         return "contiguous" if all(access.strides[COLUMN] == 1 for access in self.accesses) else "strided"
 
 

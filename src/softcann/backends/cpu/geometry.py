@@ -21,6 +21,7 @@ class Roles(NamedTuple):
     outer: list[Axis]  # outside the kernel's block
     tiled: list[Axis]  # rows, columns, then the short axes that a tile holds whole
     transposed: int | None = None  # the input that lies along the rows, if any
+    is_plain: bool = False  # a tile is part of one row
 
 
 class Geometry(NamedTuple):
@@ -55,7 +56,7 @@ def assign_roles(axes: list[Axis], operands: int, is_plain: bool) -> Roles:
         row = max(reversed(outer), key=lambda axis: axis.length, default=nothing)
     if outer:
         outer.remove(row)
-    return Roles(outer, [row, column, *short])
+    return Roles(outer, [row, column, *short], is_plain=is_plain)
 
 
 def choose_geometry(
@@ -103,6 +104,9 @@ def _largest_tile(
         columns = power_of_two(column_length)
         if is_small:
             columns = max(extent for extent in (16, 4, 1) if extent <= columns)
+    if rows == 1 and not (short or roles.is_plain) and column_length < 4 * columns:
+        # Several short rows share the cost of starting one.
+        rows = power_of_two(min(4, row_length, 8 * per_register // columns))
     return rows, columns, *short
 
 

@@ -22,11 +22,12 @@ from softcann.views import Layout
 
 _BYTES_PER_THREAD = 96 << 10  # less is done before another core has heard of it
 _UNLOCKED_BYTES = 32 << 10  # less is done sooner than Python's lock could change hands
+_CLAIM_BYTES = 1 << 20  # taking less from another thread moves more between caches than it evens out
 _STINT_ELEMENTS = 1 << 28  # between two chances for Ctrl-C
 
 # A table starts with these words. Then come three for each operand that is checked for overlap: where its
 # bytes start and end, and the distance from the output's address at which it may run in place.
-_KERNEL, _UNITS, _STINT, _THREADS, _UNLOCKS, _CHECKED, _RANGES = range(7)
+_KERNEL, _UNITS, _STINT, _CLAIM, _THREADS, _UNLOCKS, _CHECKED, _RANGES = range(8)
 _NEVER = 1 << 62
 
 _PYTHON_SYMBOLS = (
@@ -71,7 +72,9 @@ def _launch(function: Function) -> None:
         done.set((first + stint).at_most(units))
         with function.when(unlocks.differs(0)):
             saved.set(function.invoke("PyEval_SaveThread", result=S64))
-        function.invoke("run", kernel, schedule, addresses, first, done.get(), threads)
+        function.invoke(
+            "run", kernel, schedule, addresses, first, done.get(), threads, function.word(table, _CLAIM)
+        )
         with function.when(unlocks.differs(0)):
             function.invoke("PyEval_RestoreThread", saved.get())
         leave_if(done.get().equals(units))
@@ -150,10 +153,19 @@ def _bind_piece(job: Job, piece: Piece) -> Callable[..., bool]:
         else 1
     )
     stint = -(-units * _STINT_ELEMENTS // max(_STINT_ELEMENTS, *(layout.size for layout in job.layouts)))
+    claim = -(-units * _CLAIM_BYTES // (piece.footprint_bytes + 1))
     checked = job.layouts if job.checks_overlap else ()
     table = array(
         "q",
-        [_kernel(piece.loop), units, stint, threads, piece.footprint_bytes > _UNLOCKED_BYTES, len(checked)],
+        [
+            _kernel(piece.loop),
+            units,
+            stint,
+            claim,
+            threads,
+            piece.footprint_bytes > _UNLOCKED_BYTES,
+            len(checked),
+        ],
     )
     for layout in checked:
         table.extend([*layout.reach_bytes, _in_place_distance(job, layout)])

@@ -13,9 +13,11 @@ from softcann.views import Layout
 _BYTE = np.dtype(np.uint8)
 _ALIGNMENT = 64
 
-# The C library reuses smaller blocks by itself. Larger ones it takes from the system each time, and clearing
-# their pages takes longer than most casts do. So the last two are kept, marked as the system's to take back.
-_RECYCLED_BYTES = range(30 << 20, 512 << 20) if hasattr(mmap, "MADV_FREE") else range(0)
+# Memory fresh from the system must be cleared page by page, which takes longer than most casts do, and the C
+# library often hands large blocks straight back. So the last two are kept. The largest are marked as the
+# system's to take back.
+_MARKED_BYTES = 64 << 20
+_RECYCLED_BYTES = range(4_000_000, 512 << 20)
 _HUGE_PAGE_BYTES = 2 << 20
 _spares: deque[mmap.mmap] = deque(maxlen=2)
 
@@ -51,7 +53,7 @@ def _recycled(size_bytes: int) -> np.ndarray[tuple[int], np.dtype[np.uint8]]:
 
 def _take_spare(size_bytes: int) -> mmap.mmap | None:
     for mapping in list(_spares):
-        if size_bytes <= len(mapping) <= size_bytes * 5 // 4:
+        if size_bytes <= len(mapping) <= size_bytes * 5 // 4 + _HUGE_PAGE_BYTES:
             with suppress(ValueError):  # another thread was quicker
                 _spares.remove(mapping)
                 return mapping
@@ -59,6 +61,7 @@ def _take_spare(size_bytes: int) -> mmap.mmap | None:
 
 
 def _keep_spare(mapping: mmap.mmap) -> None:
-    with suppress(OSError):  # a system that cannot take the pages back gets the whole mapping
-        mapping.madvise(mmap.MADV_FREE)
+    with suppress(OSError, AttributeError):  # a system that cannot take pages back gets the whole mapping
+        if len(mapping) >= _MARKED_BYTES:
+            mapping.madvise(mmap.MADV_FREE)
         _spares.append(mapping)

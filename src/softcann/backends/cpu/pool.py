@@ -1,10 +1,10 @@
 """Worker threads, as native code: they share out a launch's units without Python or its lock.
 
 Each worker has a slot. The caller deals the units into equal ranges, one a slot, so that a thread meets the
-same memory from call to call; a thread that finishes early takes from the others. Workers enter through a
-gate that the caller closes once no unit is left, so one that wakes late holds nobody up. A worker stays
-awake for a moment after a job, then sleeps on a lock. Every shared word is accessed sequentially consistently
-or under the gate, which is what weakly ordered processors need.
+same memory from call to call; a thread that finishes early takes from the others, `claim` units at a time.
+Workers enter through a gate that the caller closes once no unit is left, so one that wakes late holds nobody
+up. A worker stays awake for a moment after a job, then sleeps on a lock. Every shared word is accessed
+sequentially consistently or under the gate, which is what weakly ordered processors need.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _LINE = 128  # bytes between words that different threads write
 # Byte offsets in the shared state.
 THREADS, _STARTED, _BUSY = 0, 8, 16
 _GATE = _LINE  # bit 0 is set while it is open; the other bits count the workers inside
-_KERNEL, _SCHEDULE, _ADDRESSES, _PARTICIPANTS = (_LINE + 8 * word for word in range(1, 5))
+_KERNEL, _SCHEDULE, _ADDRESSES, _PARTICIPANTS, _CLAIM = (_LINE + 8 * word for word in range(1, 6))
 _SLOTS = 2 * _LINE
 _NEXT, _END, _MOOD, _LOCK = 0, 8, _LINE, _LINE + 8  # within a slot
 STATE_BYTES = _SLOTS + MAXIMUM_THREADS * 2 * _LINE
@@ -54,9 +54,9 @@ class _PoolFunction(Function):
             self, self.builder.load_atomic(self.pointer(address), "seq_cst", 8, typ=llvm_type(S64)), S64
         )
 
-    def update(self, operation: str, address: Vector, value: int) -> Vector:
+    def update(self, operation: str, address: Vector, value: Operand) -> Vector:
         """Change a word atomically, and return what it held."""
-        llvm = self.builder.atomic_rmw(operation, self.pointer(address), self.constant(value).llvm, "seq_cst")
+        llvm = self.builder.atomic_rmw(operation, self.pointer(address), address.like(value).llvm, "seq_cst")
         return Vector(self, llvm, S64)
 
     def replaces(self, address: Vector, expected: int, value: int) -> Vector:
@@ -106,18 +106,17 @@ class _PoolFunction(Function):
 
 
 def add_pool(module: Any, target: Target, state: int) -> None:
-    """Define `start_workers(threads)` and `run(kernel, schedule, addresses, first, end, threads)`."""
+    """Define `start_workers(threads)` and `run(kernel, schedule, addresses, first, end, threads, claim)`."""
     _take_units(_PoolFunction(module, target, state, "take_units", 1))
     _work(_PoolFunction(module, target, state, "work", 1))
     _start_workers(_PoolFunction(module, target, state, "start_workers", 1))
-    _run(_PoolFunction(module, target, state, "run", 6))
+    _run(_PoolFunction(module, target, state, "run", 7))
 
 
 def _take_units(function: _PoolFunction) -> None:
     (number,) = function.arguments
-    kernel, schedule, addresses, participants = (
-        function.load(function.state + field) for field in (_KERNEL, _SCHEDULE, _ADDRESSES, _PARTICIPANTS)
-    )
+    fields = _KERNEL, _SCHEDULE, _ADDRESSES, _PARTICIPANTS, _CLAIM
+    kernel, schedule, addresses, participants, claim = (function.load(function.state + at) for at in fields)
     with (
         function.when(number < participants),
         function.running_kernels(),
@@ -125,9 +124,10 @@ def _take_units(function: _PoolFunction) -> None:
         function.loop() as leave_if,
     ):
         slot = function.slot(turn % participants)
-        unit = function.update("add", slot + _NEXT, 1)
-        leave_if(unit >= function.load(slot + _END))
-        function.run_unit(kernel, schedule, addresses, unit)
+        first, end = function.update("add", slot + _NEXT, claim), function.load(slot + _END)
+        with function.count(first, (first + claim).at_most(end)) as unit:
+            function.run_unit(kernel, schedule, addresses, unit)
+        leave_if(first + claim >= end)
     function.finish()
 
 
@@ -165,13 +165,19 @@ def _start_workers(function: _PoolFunction) -> None:
 
 
 def _run(function: _PoolFunction) -> None:
-    kernel, schedule, addresses, first, end, threads = function.arguments
+    kernel, schedule, addresses, first, end, threads, claim = function.arguments
     units = end - first
     state, gate = function.state, function.state + _GATE
     threads = threads.at_most(function.read(state + _STARTED))
     # A caller that finds the pool taken works alone: the cores are busy anyway.
     with function.when(threads > 1), function.when(function.replaces(state + _BUSY, 0, 1)):
-        fields = {_KERNEL: kernel, _SCHEDULE: schedule, _ADDRESSES: addresses, _PARTICIPANTS: threads}
+        fields = {
+            _KERNEL: kernel,
+            _SCHEDULE: schedule,
+            _ADDRESSES: addresses,
+            _PARTICIPANTS: threads,
+            _CLAIM: claim,
+        }
         for field, value in fields.items():
             function.store(state + field, value)
         with function.count(0, threads) as number:

@@ -10,8 +10,9 @@ from softcann.backends.job import Axis, Job
 from softcann.kernels.loops import COLUMN, LINE_BYTES, ROW, Loop, Schedule
 from softcann.kernels.target import Target
 
-_UNIT_BYTES = 64 << 10  # the least in a unit; large jobs have larger ones
-_BEYOND_CACHE_BYTES = 40 << 20  # from here it pays to prefetch, and to write lines without reading them first
+_UNIT_BYTES = 32 << 10  # the least in a unit; large jobs have larger ones
+_BEYOND_CACHE_BYTES = 40 << 20  # from here it pays to prefetch
+_STREAMING_BYTES = 64 << 20  # and from here, to write lines without reading them first
 _PREFETCH_BYTES = 4096
 _STREAMING_RUN_BYTES = 16 << 10
 
@@ -58,10 +59,11 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
     block = _size_block(loop, roles, elements, footprint_bytes)
     loop = loop._replace(aligns=elements >= SMALL_ELEMENTS and block[COLUMN] >= 8 * tile[COLUMN])
     if footprint_bytes >= _BEYOND_CACHE_BYTES:
+        loop = loop._replace(prefetch_bytes=_PREFETCH_BYTES if roles.transposed is None else 2 * LINE_BYTES)
+    if footprint_bytes >= _STREAMING_BYTES:
+        # A run's ragged ends are written through the cache, which stalls the streaming stores nearby.
         loop = loop._replace(
-            # A run's ragged ends are written through the cache, which stalls the streaming stores nearby.
-            streams=block[COLUMN] * roles.tiled[COLUMN].strides[0] >= 8 * _STREAMING_RUN_BYTES,
-            prefetch_bytes=_PREFETCH_BYTES if roles.transposed is None else 2 * LINE_BYTES,
+            streams=block[COLUMN] * roles.tiled[COLUMN].strides[0] >= 8 * _STREAMING_RUN_BYTES
         )
     shares_bytes = accesses[0].is_shifted or accesses[0].phase or job.output.overlaps_itself
     return Piece(loop, _schedule(loop, roles, offsets, block), footprint_bytes, not shares_bytes)
@@ -71,7 +73,7 @@ def _size_block(loop: Loop, roles: Roles, elements: int, footprint_bytes: int) -
     """Rows and columns in one unit of work: whole tiles, or all that there is."""
     unit_bytes = _UNIT_BYTES
     if roles.transposed is None:
-        unit_bytes = min(max(_UNIT_BYTES, footprint_bytes // 128), 16 * _UNIT_BYTES)
+        unit_bytes = min(max(_UNIT_BYTES, footprint_bytes // 128), 32 * _UNIT_BYTES)
     element_bits = footprint_bytes * 8 // elements + 1
     area = 8 * unit_bytes // (element_bits * math.prod(loop.tile[COLUMN + 1 :]))
 
