@@ -10,6 +10,7 @@ import pytest
 PROGRAMS = Path(__file__).with_name("programs")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 EXAMPLE_OUTPUT = "1 -> 0x08\n-2.5 -> 0x92\n0.3 -> 0x32\n1000 -> 0x64\n"
+NOT_ON_DEVICE = "is not in memory from aclrtMalloc, which a device needs."
 
 
 def through_cmake(tree, source, folder, name):
@@ -28,7 +29,7 @@ def operators(tree, tmp_path_factory):
 def test_runtime(tree, tmp_path):
     (tmp_path / "good.json").write_text('{"dump": {}}\r\n', "utf-8-sig")
     (tmp_path / "bad.json").write_text("{")
-    files = (tmp_path / f"{name}.json" for name in ("good", "bad", "missing"))
+    files = (tmp_path / f"{name}.json" for name in ("good", "bad", "missing", "long" * 100))
     assert tree.run(tree.build("runtime.c"), *files, SOFTCANN_CHECK="1").stderr == ""
 
 
@@ -64,6 +65,10 @@ def test_misuse_is_refused(tree):
         ("910b", "Ascend910B3 161002 161002"),
         ("A3", "Ascend910_9391 161002 161002"),
         ("Ascend310P1", "Ascend310P1 161002 161002"),
+        ("910b4-1", "Ascend910B4-1 161002 161002"),
+        ("ascend910proa", "Ascend910ProA 161002 161002"),
+        ("950DT", "Ascend950DT_9591 0 161002"),
+        ("950pr_957b", "Ascend950PR_957b 0 161002"),
     ],
 )
 def test_the_chip_is_chosen_at_run_time(tree, chip, expected):
@@ -85,7 +90,9 @@ def test_reports(tree):
         "slow unit": ["aclnnCast on 910B: Cast float64 -> float32 falls to the AI CPU, which is slow."],
         "early free": ["aclrtFree frees memory that an unsynchronised aclnnCast still reads"],
         "host memory": ["aclnnInplaceZero: selfRef is not in memory from aclrtMalloc, which a device needs."],
-        "leaks": ["aclFinalize found leaks: 3 aclTensor, 1 aclrtEvent, 16 bytes in 1 aclrtMalloc block"],
+        "pinned memory": [f"aclnnInplaceCeil: selfRef {NOT_ON_DEVICE}"],
+        "wrong direction": [f"aclrtMemcpy: dst {NOT_ON_DEVICE}", f"aclrtMemcpyAsync: src {NOT_ON_DEVICE}"],
+        "leaks": ["aclFinalize found leaks: 4 aclTensor, 1 aclrtEvent, 16 bytes in 1 aclrtMalloc block"],
     }
 
 
@@ -97,6 +104,7 @@ def test_reports_are_off_by_default(tree):
     ("scenario", "status", "output"),
     [
         ("signals", -signal.SIGINT, ""),
+        ("signals_in_a_child", 0, ""),
         ("threads", 0, ""),
         ("exit_with_work_queued", 3, "1\n"),
         ("calls_from_a_static_destructor", 0, "late\n"),

@@ -80,6 +80,13 @@ def test_a_new_operator_gets_its_header_by_itself(monkeypatch):
     assert "aclnnUpGetWorkspaceSize(const aclTensor *self, aclTensor *out, uint64_t *workspaceSize," in text
 
 
+def test_a_library_with_older_native_code_is_recognised(tmp_path, monkeypatch):
+    built = headers.fingerprint()
+    (tmp_path / "embedding.c").write_text("/* a later version */")
+    monkeypatch.setattr(headers, "NATIVE_SOURCE", tmp_path / "embedding.c")
+    assert headers.fingerprint() != built
+
+
 def test_the_manual_names_every_function(tree):
     named = set(re.findall(r"`([aA]cl\w+)", (ROOT / "docs/c-library.md").read_text()))
     exported = {

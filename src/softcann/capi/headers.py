@@ -21,6 +21,7 @@ from softcann.views import Format
 ACL_VERSION = (1, 17, 0)
 ARGUMENT_ERROR_TAG = "AclNN_Parameter_Error(EZ1001): "
 WRITTEN_IN_C = {"aclGetRecentErrMsg"}  # it must work when Python does not
+NATIVE_SOURCE = Path(__file__).with_name("sdk") / "embedding.c"
 
 _OPERATOR_HEADER = """\
 /* softcann: {names}. */
@@ -138,4 +139,4 @@ def prototypes() -> tuple[Prototype, ...]:
 
 def fingerprint() -> str:
     """Tells a built library whether the installed package still has the interface that it was built for."""
-    return hashlib.sha256(repr(prototypes()).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr(prototypes()).encode() + NATIVE_SOURCE.read_bytes()).hexdigest()[:16]

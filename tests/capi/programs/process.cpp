@@ -23,6 +23,18 @@ static void ceil_and_check(int64_t length, aclrtStream stream) {
     SUCCEEDS(aclrtFree(data));
 }
 
+// If any thread of the library could take this signal, it would kill the process.
+static void wait_for_a_signal() {
+    sigset_t wanted, earlier;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &wanted, &earlier);
+    EXPECT(!sigismember(&earlier, SIGTERM) && !sigismember(&earlier, SIGINT));
+    kill(getpid(), SIGTERM);
+    int received;
+    EXPECT(sigwait(&wanted, &received) == 0);
+}
+
 static void signals() {
     struct sigaction before[32], after;
     signal(SIGINT, SIG_DFL);
@@ -35,17 +47,20 @@ static void signals() {
         EXPECT(after.sa_handler == before[number].sa_handler);
     }
     EXPECT(!strcmp(setlocale(LC_ALL, nullptr), "C") && !getenv("LC_CTYPE"));
-
-    // If any thread of the library could take this signal, it would kill the process.
-    sigset_t wanted, earlier;
-    sigemptyset(&wanted);
-    sigaddset(&wanted, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &wanted, &earlier);
-    EXPECT(!sigismember(&earlier, SIGTERM) && !sigismember(&earlier, SIGINT));
-    kill(getpid(), SIGTERM);
-    int received;
-    EXPECT(sigwait(&wanted, &received) == 0);
+    wait_for_a_signal();
     raise(SIGINT);
+}
+
+static void signals_in_a_child() {
+    begin();
+    pid_t child = fork();
+    if (!child) {
+        ceil_and_check(LARGE, nullptr);
+        wait_for_a_signal();
+        exit(0);
+    }
+    int status;
+    EXPECT(waitpid(child, &status, 0) == child && status == 0);
 }
 
 // The threads race to start the library, and the one that wins ends before the main thread's first call.
@@ -150,6 +165,7 @@ static void flat_memory() {
 
 int main(int argc, char **argv) {
     SCENARIO(signals);
+    SCENARIO(signals_in_a_child);
     SCENARIO(threads);
     SCENARIO(exit_with_work_queued);
     SCENARIO(calls_from_a_static_destructor);

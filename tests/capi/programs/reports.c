@@ -56,6 +56,20 @@ int main(void) {
     STEP("host memory");
     QUEUE(first, InplaceZero, row(host, ACL_FLOAT, 4));
 
+    STEP("pinned memory");
+    void *pinned;
+    SUCCEEDS(aclrtMallocHost(&pinned, 16));
+    QUEUE(first, InplaceCeil, row(pinned, ACL_FLOAT, 4));
+    SUCCEEDS(aclrtSynchronizeDevice());
+
+    STEP("wrong direction");
+    SUCCEEDS(aclrtMemcpy(host, 16, data, 16, ACL_MEMCPY_DEFAULT));
+    SUCCEEDS(aclrtMemcpy(host, 16, pinned, 16, ACL_MEMCPY_HOST_TO_HOST));
+    SUCCEEDS(aclrtMemcpy(host, 16, data, 16, ACL_MEMCPY_HOST_TO_DEVICE));
+    SUCCEEDS(aclrtMemcpyAsync(data, 16, pinned, 16, ACL_MEMCPY_DEVICE_TO_DEVICE, first));
+    SUCCEEDS(aclrtSynchronizeDevice());
+    SUCCEEDS(aclrtFreeHost(pinned));
+
     STEP("leaks");
     end();
     return 0;

@@ -1,4 +1,5 @@
-/* Devices, contexts, streams, events and memory. The arguments are a good, a malformed and a missing JSON file. */
+/* Devices, contexts, streams, events and memory. The arguments are JSON files: good, malformed, missing,
+ * and with too long a name. */
 #include "expect.h"
 
 #include <math.h>
@@ -7,6 +8,7 @@ static void initialisation(char **files) {
     EXPECT(aclGetRecentErrMsg() == NULL);
     FAILS(aclInit(files[1]), 100006, "not JSON");
     FAILS(aclInit(files[2]), 100003, "missing.json");
+    FAILS(aclInit(files[3]), 100003, "not a readable file");
     SUCCEEDS(aclInit(files[0]));
     FAILS(aclInit(NULL), 100002, "aclInit");
     EXPECT(aclGetRecentErrMsg() == NULL);
@@ -194,7 +196,7 @@ static void streams_and_events(void) {
 }
 
 int main(int argc, char **argv) {
-    EXPECT(argc == 4);
+    EXPECT(argc == 5);
     initialisation(argv + 1);
     facts();
     devices();

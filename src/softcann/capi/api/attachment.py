@@ -1,19 +1,15 @@
 """Connecting a loaded library's functions to Python's, and turning exceptions into statuses and messages."""
 
-import importlib
 import os
 from collections.abc import Callable
 from typing import Any
 
 from softcann.backends.cpu import get_num_threads
 from softcann.capi import headers
-from softcann.capi.api import checking, native, operators, process
+from softcann.capi.api import checking, facts, native, operators
 from softcann.capi.codes import AclError, Code
 from softcann.chips import find_chip
 from softcann.errors import AclnnError, SoftcannError, Status
-
-for _module in ("events", "transfers"):  # importing a module is what exports its functions
-    importlib.import_module(f"{__package__}.{_module}")
 
 _ARGUMENT_STATUSES = Status.ACLNN_ERR_PARAM_NULLPTR, Status.ACLNN_ERR_PARAM_INVALID
 _ARGUMENT_CODES = Code.ACL_ERROR_RT_PARAM_INVALID, Code.ACL_ERROR_RT_INVALID_HANDLE
@@ -75,7 +71,7 @@ def _functions(built_chip: str, fingerprint: str) -> dict[str, Callable[..., obj
         chip = find_chip(name)
     except AclnnError as error:
         raise AclError(f"SOFTCANN_CHIP: {error.message}") from None
-    return native.EXPORTS | operators.phases(chip) | {"aclrtGetSocName": process.soc_namer(chip, name)}
+    return native.EXPORTS | operators.phases(chip) | {"aclrtGetSocName": facts.soc_namer(chip, name)}
 
 
 def attach(ffi: Any, library: Any, built_chip: str, fingerprint: str) -> None:

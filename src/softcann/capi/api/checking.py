@@ -38,6 +38,11 @@ def report(text: str, once: bool = True) -> None:
         print(f"softcann check: {text}\n", end="", file=sys.stderr, flush=True)
 
 
+def expect_device_memory(function: str, name: str, address: int) -> None:
+    if not memory.is_on_device(address):
+        report(f"{function}: {name} is not in memory from aclrtMalloc, which a device needs.")
+
+
 class Access(NamedTuple):
     view: View
     is_write: bool

@@ -17,6 +17,7 @@ from softcann.capi.api import native
 from softcann.capi.api.locks import new_lock
 from softcann.capi.codes import AclError, Code
 
+DEVICE, HOST = "aclrtMalloc", "aclrtMallocHost"  # the allocators
 TOTAL_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 _ALIGNMENT = 64
 _MAPPED_BYTES = 32 << 10  # a block this large has pages of its own, which go back to the system when freed
@@ -131,6 +132,10 @@ def block_at(address: int, size: int = 1) -> Block | None:
         return block
     with _lock:
         return _nearest(address, address + size)
+
+
+def is_on_device(address: int) -> bool:
+    return (block := block_at(address)) is not None and block.allocator == DEVICE
 
 
 def lease(name: str, address: int, low: int, high: int, block: Block | None = None) -> Lease | None:

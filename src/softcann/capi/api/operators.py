@@ -137,8 +137,7 @@ def _report(executor: Executor, operator: Operator, operands: list[_Operand], qu
     accesses = []
     for name, _, tensor, _ in operands:
         accesses.append(checking.Access(View.of(tensor), operator.parameters[name] is Role.OUTPUT))
-        if not memory.block_at(tensor.address):
-            checking.report(f"{function}: {name} is not in memory from aclrtMalloc, which a device needs.")
+        checking.expect_device_memory(function, name, tensor.address)
     checking.note(function, accesses, queue.timeline)
 
 

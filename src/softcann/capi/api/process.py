@@ -1,34 +1,22 @@
-"""Initialising and finalising, and the functions that only answer a question."""
+"""Initialising and finalising."""
 
 import ctypes
 import json
 import os
-import re
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
-
-import numpy as np
 
 from softcann.capi.api import checking, devices, memory
 from softcann.capi.api.handles import TABLES
 from softcann.capi.api.locks import new_lock
-from softcann.capi.api.native import EXPORTS, Pointer, exported
-from softcann.capi.codes import ENUMERATED, AclError, Code, dtype_of
-from softcann.capi.headers import ACL_VERSION
-from softcann.chips import CHOSEN, Chip
-
-# Names of single parts, where the rest of a chip's spellings name families.
-_SOC_NAME = r"Ascend(910(A|Pro[AB]|PremiumA|B\d.*|_93\d\d)|310P\d|(950PR|950DT|350)_\w+)"
-_ODD_SIZES = {"dt_undefined": 0, "string": 0}
-_UNSIZED_BYTES = 8  # what CANN's default branch gives
+from softcann.capi.api.native import EXPORTS, exported
+from softcann.capi.codes import AclError, Code
 
 _lock = new_lock()
 _is_initialised = _is_finalised = False
 
 
 def _check_configuration(path: Path) -> None:
-    if not path.is_file() or not os.access(path, os.R_OK):
+    if not (os.access(path, os.R_OK) and path.is_file()):  # in this order, neither can raise
         raise AclError(
             f"{str(path)!r} is not a readable file. Pass a JSON file, or NULL.", Code.ACL_ERROR_INVALID_FILE
         )
@@ -76,46 +64,3 @@ def _report_leaks() -> None:
 
 
 EXPORTS.update(aclnnInit=lambda configuration: None, aclnnFinalize=lambda: None)  # operators need no set-up
-
-
-@exported
-def aclrtGetVersion(major: Pointer, minor: Pointer, patch: Pointer) -> None:
-    major[0], minor[0], patch[0] = ACL_VERSION
-
-
-@cache
-def _lasting_text(text: str) -> "ctypes.Array[ctypes.c_char]":
-    return ctypes.create_string_buffer(text.encode())
-
-
-def soc_namer(chip: Chip, spelling: str) -> Callable[[], int]:
-    """`aclrtGetSocName` for a library whose chip the user spelt this way."""
-    spelling = spelling.strip()
-    if re.fullmatch(r"a3|(ascend)?910_93", spelling.lower()):
-        spelling = "Ascend910_9391"
-
-    def name() -> int:
-        chosen = CHOSEN.get() or chip
-        is_exact = chosen is chip and re.fullmatch(_SOC_NAME, spelling)
-        return ctypes.addressof(_lasting_text(spelling if is_exact else chosen.soc_name or chosen.name))
-
-    return name
-
-
-@exported
-def aclDataTypeSize(number: int) -> int:
-    name = ENUMERATED.get(number)
-    if name is None or name.startswith(("float4", "float6")):
-        return _UNSIZED_BYTES
-    return _ODD_SIZES.get(name, -(-dtype_of(number).bits // 8))
-
-
-@exported
-def aclFloat16ToFloat(code: int) -> float:
-    return float(np.uint16(code).view(np.float16))
-
-
-@exported
-def aclFloatToFloat16(value: float) -> int:
-    with np.errstate(all="ignore"):
-        return int(np.float16(value).view(np.uint16))

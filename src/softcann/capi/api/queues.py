@@ -13,9 +13,14 @@ _BRIEF_BYTES = 4 << 20  # and this small, is done sooner than the stream's threa
 _BACKLOG = 4096  # a full queue holds the caller up, so memory stays bounded
 
 
+class _Stream(Stream):
+    def _start(self) -> None:
+        native.without_signals(super()._start)  # in a forked child too, where the thread starts anew
+
+
 class Queue:
     def __init__(self) -> None:
-        self.stream: Stream = native.without_signals(Stream)
+        self.stream = _Stream()
         self.timeline = checking.Timeline()
 
     def ran_here(self, work: Callable[[], object], size: int) -> bool:

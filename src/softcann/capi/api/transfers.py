@@ -6,11 +6,12 @@ from functools import partial
 
 from softcann.capi.api import checking, memory
 from softcann.capi.api.devices import current_context, queue_of
+from softcann.capi.api.memory import DEVICE, HOST
 from softcann.capi.api.native import EXPORTS, Pointer, exported
 from softcann.capi.codes import AclError, Code
 
-_DEVICE, _HOST = "aclrtMalloc", "aclrtMallocHost"
 _COPY_KINDS, _MEMORY_KINDS = range(6), range(18)
+_DEVICE_ENDS = {1: ("dst",), 2: ("src",), 3: ("dst", "src"), 5: ("dst",)}  # by aclrtMemcpyKind
 
 
 def _invalid(message: str) -> AclError:
@@ -20,7 +21,7 @@ def _invalid(message: str) -> AclError:
 def _allocate(allocator: str, result: Pointer, size: int, policy: int = 0) -> None:
     if not size:
         raise _invalid("size is 0. Allocate only when there is at least one byte to hold.")
-    if allocator == _DEVICE:
+    if allocator == DEVICE:
         current_context()
     result[0] = memory.allocate(size, allocator)
 
@@ -28,7 +29,7 @@ def _allocate(allocator: str, result: Pointer, size: int, policy: int = 0) -> No
 def _free(function: str, allocator: str, address: int) -> None:
     if not address:
         raise _invalid(f"The pointer is null. Pass one from {allocator}.")
-    if allocator == _DEVICE:
+    if allocator == DEVICE:
         current_context()
     block = memory.release(address, allocator)
     if checking.is_on:
@@ -36,11 +37,11 @@ def _free(function: str, allocator: str, address: int) -> None:
 
 
 EXPORTS.update(
-    aclrtMalloc=partial(_allocate, _DEVICE),
-    aclrtMallocAlign32=partial(_allocate, _DEVICE),
-    aclrtMallocHost=partial(_allocate, _HOST),
-    aclrtFree=partial(_free, "aclrtFree", _DEVICE),
-    aclrtFreeHost=partial(_free, "aclrtFreeHost", _HOST),
+    aclrtMalloc=partial(_allocate, DEVICE),
+    aclrtMallocAlign32=partial(_allocate, DEVICE),
+    aclrtMallocHost=partial(_allocate, HOST),
+    aclrtFree=partial(_free, "aclrtFree", DEVICE),
+    aclrtFreeHost=partial(_free, "aclrtFreeHost", HOST),
 )
 
 
@@ -59,19 +60,23 @@ def _transfer(
     room: int,
     count: int,
     stream: int | None,
+    device_ends: tuple[str, ...] = (),
 ) -> None:
     """Check and do `work`, which writes `count` bytes at the first pointer and reads them at any other."""
     if count > room:
         raise AclError(f"count is {count}, but the destination is said to hold {room} bytes. Pass less.")
     leases = [memory.lease(name, address, 0, count) for name, address in pointers.items()]
     queue = None if stream is None else queue_of(stream)
-    if any(block and block.allocator == _DEVICE for block in map(memory.block_at, pointers.values())):
+    if any(map(memory.is_on_device, pointers.values())):
         current_context()
     if checking.is_on:
+        function += "Async" * bool(queue)
+        for name in device_ends:
+            checking.expect_device_memory(function, name, pointers[name])
         accesses = [
             checking.byte_access(each, count, not index) for index, each in enumerate(pointers.values())
         ]
-        checking.note(function + "Async" * bool(queue), accesses, queue.timeline if queue else None)
+        checking.note(function, accesses, queue.timeline if queue else None)
     if not queue:
         work()
     elif not queue.ran_here(work, count * len(pointers)):
@@ -90,7 +95,8 @@ def aclrtMemcpy(
     if kind not in _COPY_KINDS:
         raise _invalid(f"kind is {kind}; expected 0 to 5, such as ACL_MEMCPY_HOST_TO_DEVICE.")
     work = partial(ctypes.memmove, target, source, count)
-    _transfer("aclrtMemcpy", work, {"dst": target, "src": source}, room, count, stream)
+    pointers = {"dst": target, "src": source}
+    _transfer("aclrtMemcpy", work, pointers, room, count, stream, _DEVICE_ENDS.get(kind, ()))
 
 
 @exported

@@ -13,6 +13,7 @@ import cffi
 import softcann
 from softcann.capi.headers import (
     ARGUMENT_ERROR_TAG,
+    NATIVE_SOURCE,
     WRITTEN_IN_C,
     Prototype,
     fingerprint,
@@ -143,7 +144,7 @@ def write_source(path: Path, chip: str) -> None:
     parts = [
         *(f"#define SOFTCANN_{name} {_literal(text)}" for name, text in macros.items()),
         *(f'#include "{header}"' for header in headers()),
-        Path(__file__).with_name("embedding.c").read_text("utf-8"),
+        NATIVE_SOURCE.read_text("utf-8"),
         *map(_wrapper, wrapped),
     ]
     ffi = cffi.FFI()

@@ -2,6 +2,7 @@
 #ifndef SOFTCANN_ACL_BASE_H
 #define SOFTCANN_ACL_BASE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <cstdlib>
 #else
-#include <stdbool.h>
 #include <stdlib.h>
 #endif
 
