@@ -63,7 +63,7 @@ def ptx(job, architecture="sm_90"):
     return llvm.assembly(*kernel_module(job, architecture))
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", ["sm_70", "sm_80", "sm_90"])
 @pytest.mark.parametrize("name", JOBS)
 def test_it_assembles_to_exact_code_that_stays_in_registers(name, architecture, tmp_path):
     text = ptx(JOBS[name], architecture)

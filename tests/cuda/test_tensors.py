@@ -133,6 +133,14 @@ def test_a_failing_driver_call_is_named_and_writes_nothing(driver, x):
     assert np.array_equal(x.numpy(), VALUES)
 
 
+def test_a_driver_that_does_not_start_is_not_blamed_on_earlier_work(driver):
+    from softcann.backends.cuda.driver import count_devices
+
+    driver.refusals["cuInit"] = 803
+    with pytest.raises(sc.AclnnError, match=r"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH\. Check nvidia-smi"):
+        count_devices.__wrapped__()
+
+
 def message_without(prelude):
     script = f"""{prelude}
 import softcann as sc

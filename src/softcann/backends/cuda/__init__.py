@@ -3,7 +3,7 @@
 from typing import Any
 
 from softcann.backends.cuda.compiling import build_module
-from softcann.backends.cuda.tiling import plan_grids
+from softcann.backends.cuda.tiling import main_kernel
 from softcann.backends.job import Job
 from softcann.kernels.target import Target
 
@@ -11,5 +11,5 @@ __all__ = ["kernel_module"]
 
 
 def kernel_module(job: Job, architecture: str) -> tuple[Any, Target]:
-    """The kernel that does most of a job at aligned addresses, for an architecture such as "sm_90"."""
-    return build_module(plan_grids(job, [0] * len(job.layouts))[0].kernel, architecture)
+    """The module of a job's main kernel, for an architecture such as "sm_90"."""
+    return build_module(main_kernel(job), architecture)

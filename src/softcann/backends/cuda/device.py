@@ -12,7 +12,7 @@ from typing import Any
 from softcann.backends.cuda.driver import api, call, count_devices, runtime_error
 from softcann.backends.cuda.launch import Launcher
 from softcann.backends.cuda.sharing import STREAM, Address, Sharing, current_streams, has_unknown_streams
-from softcann.backends.cuda.tiling import plan_grids
+from softcann.backends.cuda.tiling import main_kernel
 from softcann.backends.job import Job
 from softcann.errors import AclnnError
 from softcann.views import Layout
@@ -108,7 +108,7 @@ class Device:
         return Launcher(job, self.ordinal, self.architecture, self.in_order)
 
     def describe(self, job: Job) -> str:
-        kernel = plan_grids(job, [0] * len(job.layouts))[0].kernel
+        kernel = main_kernel(job)
         shape = f"tile {kernel.tile[0]}x{kernel.tile[1]}" if kernel.tile else f"runs of {kernel.run}"
         return f"{kernel.name} loop on cuda:{self.ordinal}, {shape}"
 

@@ -16,8 +16,9 @@ except ModuleNotFoundError as error:
 
 __all__ = ["api", "call", "count_devices", "runtime_error"]
 
+_START_REMEDY = "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU."
+_USUAL_REMEDY = "The cause may be earlier work on this GPU, by any library."
 _REMEDIES = {
-    "CUDA_ERROR_NO_DEVICE": "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU.",
     "CUDA_ERROR_NOT_INITIALIZED": "A forked process cannot use CUDA once its parent has. Spawn it.",
     "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT": "Call softcann outside the capture of a CUDA graph.",
     "CUDA_ERROR_STREAM_CAPTURE_ISOLATION": "Call softcann outside the capture of a CUDA graph.",
@@ -35,7 +36,7 @@ def call(function: Any, *arguments: object) -> Any:
     if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError("The GPU is out of memory. Release some tensors, or another library's cache.")
     if status != api.CUresult.CUDA_SUCCESS:
-        remedy = _REMEDIES.get(status.name, "The cause may be earlier work on this GPU, by any library.")
+        remedy = _REMEDIES.get(status.name, _START_REMEDY if function is api.cuInit else _USUAL_REMEDY)
         raise runtime_error(f"CUDA's {function.__name__} failed with {status.name}. {remedy}")
     return results[0] if results else None
 

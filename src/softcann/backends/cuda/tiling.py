@@ -47,6 +47,11 @@ def plan_grids(job: Job, misalignments: Sequence[int]) -> list[Grid]:
     return planner.rows(offsets, axes)
 
 
+def main_kernel(job: Job) -> Kernel:
+    """The kernel that does most of a job at aligned addresses."""
+    return plan_grids(job, [0] * len(job.layouts))[0].kernel
+
+
 def _ceil_power_of_two(number: int) -> int:
     return 1 << (number - 1).bit_length()
 
