@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import torch
 from checkpoint.samples import UP, block_model, load, normal, snapshot, write_file
 from typer.testing import CliRunner
 
-from softcann.checkpoint import convert
+from softcann.checkpoint import convert, runners
 from softcann.cli import app
 
 
@@ -19,7 +20,7 @@ def run(*arguments, **environment):
 
 
 def test_the_command_that_check_prints_makes_the_model_fit(tmp_path):
-    result = run("check", block_model(tmp_path / "my model", shards=5), "--chip", "910B")
+    result = run("check", block_model(tmp_path / "my model\u3000模型", shards=5), "--chip", "910B")
     assert result.exit_code == 1
     assert all(
         words in result.output for words in ("block FP8", "refuses float8_e4m3fn", f"{UP}.weight", "2 more")
@@ -55,6 +56,21 @@ def test_options_reach_the_converter(source, out, tmp_path):
     convert(source, tmp_path / "direct", to="hif8", hif8_max=8, exclude=["layers.0", "layers.1"])
     assert snapshot(out) == snapshot(tmp_path / "direct")
     assert json.loads((tmp_path / "report.json").read_text())["format"] == "hifloat8"
+
+
+def test_convert_prints_its_report_as_json(source, out, tmp_path):
+    out.mkdir()
+    options = ["--to", "int8", "--json", "--force", "--report", tmp_path / "report.json"]
+    printed = json.loads(run("convert", block_model(source), out, *options).stdout)
+    assert printed == json.loads((tmp_path / "report.json").read_text())
+    assert printed["tensors"][f"{UP}.weight"]["target"] == "scaled int8"
+
+
+def test_a_killed_convert_says_how_to_go_on(source, out, monkeypatch):
+    monkeypatch.setattr(runners, "run_locally", lambda *_: signal.raise_signal(signal.SIGTERM))
+    result = run("convert", block_model(source), out, "--to", "int8")
+    assert (result.exit_code, out.exists()) == (130, False)
+    assert "same command resumes" in result.stderr
 
 
 def test_a_terminal_gets_a_progress_bar(source, out):

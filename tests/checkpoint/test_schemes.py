@@ -232,6 +232,11 @@ REFUSALS = {
     "no weight": (block_config(), {"weight_scale_inv": ONE}, "weight is missing"),
     "wrong grid": (block_config(), {"weight": FP8, "weight_scale_inv": scales(2, 2)}, "implies [1, 1]"),
     "turned grid": (block_config(2, 1), {"weight": FP8, "weight_scale_inv": scales(4, 2)}, "implies [2, 4]"),
+    "scales by column": (
+        compressed_config(),
+        {"weight": FP8, "weight_scale": scales(1, 4)},
+        "implies [4, 1]",
+    ),
     "two scales": (
         block_config(),
         {"weight": FP8, "weight_scale_inv": ONE, "weight_scale": ONE},
@@ -242,6 +247,7 @@ REFUSALS = {
     "bare INT8": (None, {"weight": INT8, "weight_scale": ONE}, "no quantization_config"),
     "unknown scale": (None, {"weight": FP8, "qscale_weight": ONE}, "qscale_weight"),
     "bare GPTQ": (None, {"qweight": INT8}, "GPTQ"),
+    "bare torchao": (None, {"_weight_qdata": FP8, "_weight_scale": scales(4, 1)}, "torchao"),
     "bare NVFP4": (None, {"weight": exponents(4, 2), "weight_scale": FP8, "weight_scale_2": ONE}, "NVFP4"),
     "ComfyUI format": (None, {"weight": FP8, "comfy_quant": text_tensor({"format": "nvfp4"})}, "'nvfp4'"),
     "FNUZ": (None, {"weight": FP8.view(torch.float8_e4m3fnuz)}, "float8_e4m3fnuz"),
@@ -261,6 +267,15 @@ def test_a_description_outside_the_config_is_refused(source, refused):
     refused("msModelSlim")
 
 
-def test_a_shard_given_alone_is_not_read_as_unscaled(source, refused):
-    write_model(source, {WEIGHT: FP8}, {f"{WEIGHT}_scale_inv": ONE}, config=block_config())
+def test_a_second_description_goes_with_its_scheme(source, out, tmp_path):
+    write_model(source, {WEIGHT: FP8, f"{WEIGHT}_scale_inv": ONE}, config=block_config())
+    (source / "hf_quant_config.json").write_text("{}")
+    assert "hf_quant_config.json" in convert(source, out, chip="910B").notes[0]
+    assert not (out / "hf_quant_config.json").exists()
+    assert (convert(source, tmp_path / "same", chip="950").destination / "hf_quant_config.json").exists()
+
+
+@pytest.mark.parametrize("weight", [FP8, INT8], ids=["FP8", "INT8"])
+def test_a_shard_given_alone_is_not_read_as_unscaled(weight, source, refused):
+    write_model(source, {WEIGHT: weight}, {f"{WEIGHT}_scale_inv": ONE}, config=block_config())
     refused("Give the folder", path=source / "model-00001-of-00002.safetensors")

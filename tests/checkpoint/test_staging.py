@@ -1,6 +1,7 @@
 """Nothing is lost: the source stays, the destination appears whole, and interrupted work resumes."""
 
 import errno
+import json
 import os
 import shutil
 import signal
@@ -242,6 +243,34 @@ def test_folders_of_other_things_are_never_deleted(source, out, refused, tmp_pat
     refused("holds other files", destination=tmp_path / "new")
 
 
+@pytest.mark.parametrize(
+    "names",
+    [("flux.safetensors", "sdxl.safetensors"), ("a.safetensors", "tax.pdf"), ("config.json", "app.py")],
+)
+def test_a_collection_of_models_or_a_project_is_not_a_model(names, source, out, refused):
+    block_model(source)
+    out.mkdir()
+    for name in names:
+        (out / name).write_text("mine")
+    refused("not a model folder", to="bfloat16", overwrite=True)
+
+
+def test_the_current_folder_is_not_replaced(source, out, refused, monkeypatch):
+    block_model(source)
+    out.mkdir()
+    monkeypatch.chdir(out)
+    refused("current folder", destination=".")
+
+
+@pytest.mark.parametrize("is_folder", [False, True])
+def test_a_private_destination_stays_private(is_folder, source, out):
+    block_model(source) if is_folder else write_file(source, {"a": normal(1)})
+    convert(source, out, to="float16")
+    out.chmod(0o700)
+    convert(source, out, to="bfloat16", overwrite=True)
+    assert out.stat().st_mode & 0o777 == 0o700
+
+
 def test_a_file_and_a_folder_do_not_replace_each_other(source, out, refused, tmp_path):
     file, folder = write_file(source, {"a": normal(1)}), block_model(out)
     refused("not a file", to="bfloat16", overwrite=True)
@@ -263,3 +292,31 @@ def test_a_file_and_a_folder_do_not_replace_each_other(source, out, refused, tmp
 def test_a_report_never_replaces_the_source_or_the_output(place, source, refused, tmp_path):
     block_model(source)
     refused(place, to="bfloat16", report=tmp_path / place)
+
+
+def test_a_report_replaces_only_a_report_unasked(source, out, refused, tmp_path):
+    block_model(source)
+    report = tmp_path / "notes.json"
+    report.write_text('{"source": "mine"}')
+    refused("not an earlier report", to="bfloat16", report=report)
+    assert report.read_text() == '{"source": "mine"}'
+    convert(source, out, to="bfloat16", report=report, overwrite=True)
+    convert(source, tmp_path / "again", to="int8", report=report)
+    assert json.loads(report.read_text())["format"] == "int8"
+
+
+def test_a_report_that_cannot_be_written_loses_no_measurement(source, out, clean, tmp_path):
+    report = tmp_path / "report.json"
+    with pytest.raises(OSError, match=r"report\.json.*same command resumes"):
+        convert(
+            block_model(source),
+            out,
+            to="int8",
+            report=report,
+            progress=lambda *_: report.mkdir(exist_ok=True),
+        )
+    report.rmdir()
+    conversion = convert(source, out, to="int8", report=report)
+    assert conversion.resumed_bytes > 0
+    assert (snapshot(out), conversion.tensors) == clean("int8")
+    assert json.loads(report.read_text())["tensors"].keys() == conversion.tensors.keys()

@@ -88,6 +88,34 @@ def test_int8_stays_on_a_chip_that_only_refuses_the_rest(source, out):
     assert config_of(out) == compressed_config("int") | {"dtype": "float16"}
 
 
+def test_a_scheme_that_scales_only_the_cache_stays(source, out):
+    config = {
+        "quantization_config": {"quant_method": "compressed-tensors", "kv_cache_scheme": {"num_bits": 8}}
+    }
+    tensors = {WEIGHT: normal(4, 4).bfloat16(), "model.layers.0.self_attn.k_scale": scales(1)}
+    convert(write_model(source, tensors, config=config), out, chip="950")
+    assert (load(out).keys(), config_of(out)) == (tensors.keys(), config)
+
+
+def test_a_decoded_model_under_its_old_config_is_noticed(source, out):
+    write_model(source, {WEIGHT: normal(4, 4).bfloat16()}, config=block_config())
+    assert "no tensor has a scale" in check(source, "910B").notes[0]
+    assert convert(source, out, chip="910B").format == "plain floats"
+    assert config_of(out) == {"torch_dtype": "bfloat16"}
+
+
+def test_check_names_the_weights_that_it_did_not_read(source):
+    write_model(source, {WEIGHT: normal(2, 2)})
+    write_model(source / "vae", {WEIGHT: ones(2, 2)})
+    assert "vae/model.safetensors" in check(source, "910B").notes[0]
+
+
+def test_int8_is_not_offered_for_a_model_in_int8(source):
+    tensors = {WEIGHT: codes(4, 4, dtype=torch.int8), f"{WEIGHT}_scale": scales(4, 1).bfloat16()}
+    remedies = check(write_model(source, tensors, config=compressed_config("int")), "310P").remedies
+    assert [remedy.format for remedy in remedies] == ["compressed-tensors INT8"]
+
+
 def test_hifloat8_is_not_taken_for_bytes(source, out, tmp_path):
     convert(write_file(tmp_path / "plain", {WEIGHT: normal(4, 4)}), source, to="hifloat8")
     assert [tensor.dtype for tensor in check(source, "910B").refused] == ["hifloat8"]
@@ -175,7 +203,6 @@ def test_linear_weights_are_told_from_the_rest():
         ({"include": ["lm_head"], "exclude": "up"}, {"layers.1.down", "lm_head"}),
         ({"include": "*", "exclude": "layers.*"}, {"embed", "lm_head"}),
     ],
-    ids=str,
 )
 def test_patterns(options, expected, source, out):
     modules = {"embed", "layers.1.up", "layers.1.down", "layers.11.up", "lm_head"}

@@ -3,7 +3,9 @@
 import pytest
 import torch
 import transformers
-from checkpoint.samples import assert_same, decoded, quantised
+from checkpoint.samples import assert_same, config_of, decoded, normal, quantised, write_model
+from checkpoint.samples import load as load_tensors
+from transformers.quantizers.quantizers_utils import should_convert_module
 
 from softcann.checkpoint import convert
 
@@ -103,6 +105,28 @@ def test_a_mixture_of_experts_keeps_its_router(format, source, out, tmp_path):
             else values
         )
         assert_same(state[name], expected)
+
+
+def test_a_float_matrix_does_not_hide_the_layers_beside_it(source, out):
+    """Mamba's mixer has a matrix of its own, A_log, as well as linear layers."""
+    original = save(source, transformers.MambaConfig(**SIZES, time_step_rank=32))
+    convert(source, out, to="mxfp8")
+    state = load(out).state_dict()
+    for name, values in original.state_dict().items():
+        if name.endswith("_proj.weight"):
+            assert_same(state[name], expected_weight(values, "mxfp8"))
+
+
+def test_transformers_skips_exactly_the_layers_that_stay_in_float(source, out):
+    quantised = ["blocks.0.proj_out", "blocks.0.mixer.in_proj", "blocks.0.post_fc"]
+    kept = ["proj_out", "fc", "lm_head"]
+    names = [f"{module}.weight" for module in quantised + kept] + ["blocks.0.mixer.A_log"]
+    write_model(source, dict.fromkeys(names, normal(2, 32)), config={})
+    convert(source, out, to="mxfp8", exclude="fc")
+    patterns = config_of(out)["quantization_config"]["modules_to_not_convert"]
+    scaled = {name.rpartition(".")[0] for name in load_tensors(out) if name.endswith("_scale_inv")}
+    assert {module for module in quantised + kept if should_convert_module(module, patterns)} == scaled
+    assert scaled == set(quantised)
 
 
 @pytest.mark.parametrize("format", ["int8", "mxfp8"])

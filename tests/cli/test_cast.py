@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import reference
+import torch
 from reference import formats
 
 import softcann as sc
@@ -242,6 +243,8 @@ def test_damaged_npy_files(softcann, damage, message):
         ("in.bin out.bin --from f16 --shape 1.5", "not a shape"),
         ("in.bin out.bin --from qint8", "161002"),
         ("in.bin out.npz --from f16", "only single arrays"),
+        ("golden.txt out.bin --from f16", "named like text"),
+        ("in.bin out.csv --from f16", "named like text"),
         ("model.safetensors out.bin --from f16", "softcann convert"),
         ("missing.bin out.bin --from f16", "missing.bin: No such file"),
         (". out.bin --from f16", "ordinary file to read"),
@@ -255,6 +258,20 @@ def test_arguments_that_are_refused(softcann, arguments, message):
     Path("in.bin").write_bytes(bytes(6))
     os.mkfifo("pipe")
     refused(softcann, message, *arguments.split(), "--to", "f32")
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (lambda file: torch.save(torch.ones(4), file), "torch.save"),
+        (lambda file: np.savez(file, VALUES), "numpy.savez"),
+        (lambda file: file.write(b"version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
+    ],
+)
+def test_other_files_named_bin_are_not_taken_for_raw_data(softcann, save, message):
+    with Path("in.bin").open("wb") as file:
+        save(file)
+    refused(softcann, message, "in.bin", "out.bin", "--from", "uint8", "--to", "f32")
 
 
 @pytest.mark.parametrize("name", ["in.npy", "link.npy"])
@@ -280,6 +297,13 @@ def at_second_chunk(monkeypatch, action):
     monkeypatch.setattr(chunks, "read_into", read_into)
 
 
+@pytest.fixture
+def on_hang_up():
+    before = signal.getsignal(signal.SIGHUP)
+    yield lambda handler: signal.signal(signal.SIGHUP, handler)
+    signal.signal(signal.SIGHUP, before)
+
+
 def fill_the_disk():
     raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -289,16 +313,32 @@ def fill_the_disk():
     [
         (lambda: signal.default_int_handler(signal.SIGINT, None), 130),
         (lambda: signal.raise_signal(signal.SIGTERM), 130),
+        (lambda: signal.raise_signal(signal.SIGHUP), 130),
         (fill_the_disk, 1),
         (lambda: os.truncate("in.npy", 200), 1),
     ],
 )
-def test_an_interrupted_cast_keeps_the_old_output(softcann, monkeypatch, action, status):
+def test_an_interrupted_cast_keeps_the_old_output(softcann, monkeypatch, on_hang_up, action, status):
+    on_hang_up(signal.SIG_DFL)  # the tests may themselves run under nohup
     np.save("in.npy", np.ones(1 << 20, np.float32))
     Path("out.bin").write_bytes(b"old")
     at_second_chunk(monkeypatch, action)
     softcann("cast", "in.npy", "out.bin", "--to", "f16", "--force", status=status)
     assert (files(), Path("out.bin").read_bytes()) == (["in.npy", "out.bin"], b"old")
+
+
+def test_a_full_disk_names_the_output(softcann, monkeypatch):
+    np.save("in.npy", VALUES)
+    at_second_chunk(monkeypatch, fill_the_disk)
+    refused(softcann, "Cannot write out.bin: No space left", "in.npy", "out.bin", "--to", "f16")
+
+
+def test_nohup_still_outlives_its_terminal(softcann, monkeypatch, on_hang_up):
+    np.save("in.npy", VALUES)
+    at_second_chunk(monkeypatch, lambda: signal.raise_signal(signal.SIGHUP))
+    on_hang_up(signal.SIG_IGN)
+    softcann("cast", "in.npy", "out.bin", "--to", "f16")
+    assert Path("out.bin").read_bytes() == expected(VALUES, "float16")
 
 
 def test_a_file_that_appears_meanwhile_is_kept(softcann, monkeypatch):

@@ -1,8 +1,9 @@
 """Checks and converts safetensors checkpoints, so that they fit an Ascend chip."""
 
 from softcann.checkpoint.checking import Check, RefusedTensor, Remedy, check
-from softcann.checkpoint.conversion import Conversion, TensorReport, convert
+from softcann.checkpoint.conversion import convert
 from softcann.checkpoint.errors import CheckpointError
+from softcann.checkpoint.reports import Conversion, TensorReport
 
 __all__ = [
     "Check",

@@ -1,16 +1,17 @@
 """`check`: says from headers and configs whether a checkpoint fits a chip."""
 
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from softcann.checkpoint.errors import CheckpointError
+from softcann.checkpoint.errors import CheckpointError, quote_some
 from softcann.checkpoint.formats import FLOATS
-from softcann.checkpoint.model import open_model
+from softcann.checkpoint.model import Model, open_model
 from softcann.checkpoint.paths import PathLike, real
 from softcann.checkpoint.plan import make_plan
-from softcann.checkpoint.targets import make_options
-from softcann.checkpoint.weights import read_contents
+from softcann.checkpoint.targets import Options, make_options
+from softcann.checkpoint.weights import Contents, read_contents
 from softcann.chips import NO_CHIP, ChipLike, find_chip
 
 
@@ -44,6 +45,7 @@ class Check:
     tensor_count: int
     refused: list[RefusedTensor] = field(repr=False)
     remedies: list[Remedy]
+    notes: list[str]
 
     @property
     def fits(self) -> bool:
@@ -67,19 +69,14 @@ def check(source: PathLike, chip: ChipLike) -> Check:
     ]
     remedies = []
     if refused:
-        plan = make_plan(model, contents, options)
-        format = plan.targets.format
-        command = _command(model.path, model.is_folder, options.chip.name, None)
-        remedies.append(Remedy(format.name if format else contents.scheme, plan.size_bytes, command))
-        if format and any(weight.scale for weight in contents.weights.values()):
+        remedies.append(_remedy(model, contents, options))
+        if any(tensor.dtype not in FLOATS for tensor in refused):
             # Whoever chose an 8-bit model may have no room for twice its size.
-            try:
-                smaller = make_plan(model, contents, make_options("int8", chip))
-            except CheckpointError:  # nothing in it is a linear weight
-                pass
-            else:
-                command = _command(model.path, model.is_folder, options.chip.name, "int8")
-                remedies.append(Remedy("int8", smaller.size_bytes, command))
+            with suppress(CheckpointError):  # nothing in it is a linear weight
+                remedies.append(_remedy(model, contents, make_options("int8", chip)))
+    notes = list(contents.notes)
+    if unread := model.extra_weights:
+        notes.append(f"Not checked, as not part of the model's weights: {quote_some(unread)}.")
     return Check(
         model.path,
         options.chip.name,
@@ -88,7 +85,14 @@ def check(source: PathLike, chip: ChipLike) -> Check:
         len(model.tensors),
         refused,
         remedies,
+        notes,
     )
+
+
+def _remedy(model: Model, contents: Contents, options: Options) -> Remedy:
+    plan = make_plan(model, contents, options)
+    to = options.format.name if options.format else None
+    return Remedy(plan.format, plan.size_bytes, _command(model.path, model.is_folder, options.chip.name, to))
 
 
 def _command(source: Path, is_folder: bool, chip: str, to: str | None) -> str:

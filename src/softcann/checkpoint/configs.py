@@ -1,11 +1,9 @@
 """Rewrites config.json, the index and header metadata, so that they describe the new tensors."""
 
 import json
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from softcann.checkpoint.formats import Format
 from softcann.checkpoint.model import Json
 
 EMBEDDED_CONFIG = "quantization_config"
@@ -13,7 +11,6 @@ COMFY_METADATA = "_quantization_metadata"
 
 _QUANTIZATION_KEYS = ("quantization_config", "compression_config")
 _DTYPE_KEYS = ("dtype", "torch_dtype")
-_WRAPPERS = r"(?:(?:model|language_model|text_model|vision_tower|vision_model)\.)*"
 _STALE_METADATA = ("modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash")
 
 
@@ -57,54 +54,6 @@ def rewrite_index(index: Json, weight_map: Mapping[str, str], total_bytes: int) 
     return index | {
         "metadata": metadata | {"total_size": total_bytes},
         "weight_map": dict(sorted(weight_map.items())),
-    }
-
-
-def is_composite(config: Json) -> bool:
-    """Whether a model joins several, as a vision-language model does."""
-    return any(isinstance(config.get(key), dict) for key in ("text_config", "vision_config", "audio_config"))
-
-
-def renaming_patterns(ignored: list[str], quantised: Iterable[str]) -> list[str]:
-    """compressed-tensors patterns for the ignored modules, whatever wraps them.
-
-    transformers moves the towers of a composite model on loading, and applies `ignore` to the new names.
-    A float layer that it misses there gets a random scale.
-    """
-    unwrap = re.compile(f"^{_WRAPPERS}").sub
-    tails = {unwrap("", module) for module in ignored} - {unwrap("", module) for module in quantised}
-    return [f"re:{_WRAPPERS}{re.escape(tail)}$" for tail in sorted(tails)]
-
-
-def describe(format: Format, ignored: list[str], embeddings: list[str]) -> Json:
-    """The quantization_config of a model in `format`.
-
-    `ignored` lists the modules left in float, and `embeddings` the embeddings quantised on request.
-    """
-    if format.name == "mxfp8":
-        return {
-            "quant_method": "mxfp8",
-            "activation_scheme": "dynamic",
-            "weight_block_size": [1, 32],
-            "scale_fmt": "ue8m0",
-            "modules_to_not_convert": ignored,
-        }
-    if format.name == "hifloat8":
-        return {"quant_method": "hif8", "ignored_layers": ignored, "hif8_max": format.peak}
-    kind = "int" if format.name == "int8" else "float"
-    common = {"num_bits": 8, "type": kind, "symmetric": True}
-    weights = common | {"strategy": "channel", "dynamic": False}
-    activations = common | {"strategy": "token", "dynamic": True}
-    group = {"format": f"{kind}-quantized", "weights": weights}
-    groups = {"group_0": group | {"targets": ["Linear"], "input_activations": activations}}
-    if embeddings:
-        groups["group_1"] = group | {"targets": embeddings}
-    return {
-        "quant_method": "compressed-tensors",
-        "format": group["format"],
-        "quantization_status": "compressed",
-        "config_groups": groups,
-        "ignore": ignored,
     }
 
 

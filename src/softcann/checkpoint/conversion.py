@@ -2,11 +2,9 @@
 
 import errno
 import hashlib
-import math
 import shutil
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,46 +14,16 @@ from softcann.checkpoint import paths, runners, staging
 from softcann.checkpoint.arithmetic import Sums
 from softcann.checkpoint.configs import json_bytes
 from softcann.checkpoint.errors import CheckpointError, quote, quote_some
-from softcann.checkpoint.formats import Encoding
 from softcann.checkpoint.model import Model, open_model
 from softcann.checkpoint.paths import PathLike
 from softcann.checkpoint.plan import Plan, make_plan
+from softcann.checkpoint.reports import Conversion, tensor_reports
 from softcann.checkpoint.targets import make_options
-from softcann.checkpoint.weights import Contents, read_contents
+from softcann.checkpoint.weights import read_contents
 from softcann.chips import ChipLike
 from softcann.dtypes import DTypeLike
 
 Progress = Callable[[int, int], None]
-
-
-@dataclass(frozen=True)
-class TensorReport:
-    """What happened to one tensor. Errors compare the new values with the source's, both decoded."""
-
-    source: str
-    target: str
-    relative_error: float  # the norm of the error over the norm of the values
-    rms_error: float
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """The outcome of `convert`."""
-
-    source: Path
-    destination: Path
-    source_format: str
-    format: str
-    source_bytes: int
-    output_bytes: int
-    resumed_bytes: int  # what an earlier, unfinished run had already written
-    notes: list[str]
-    tensors: dict[str, TensorReport] = field(repr=False)
-
-    def largest_errors(self, count: int = 5) -> list[tuple[str, TensorReport]]:
-        """The tensors that changed most, worst first."""
-        changed = [(name, report) for name, report in self.tensors.items() if report.relative_error > 0]
-        return sorted(changed, key=lambda item: -item[1].relative_error)[:count]
 
 
 def convert(
@@ -91,9 +59,9 @@ def convert(
     plan = make_plan(model, contents, options)
     report_path = None if report is None else paths.real(report)
     if report_path:
-        paths.check_report(model, plan, destination, report_path)
+        paths.check_report(model, plan, destination, report_path, overwrite)
 
-    notes = model.notes + plan.targets.notes
+    notes = list(plan.notes)
     fingerprint = _fingerprint(identity, options, plan)
     with (
         nullcontext() if scheduler is None else runners.connect(scheduler) as client,
@@ -101,38 +69,31 @@ def convert(
     ):
         if not stage.folder.exists():
             _check_room(stage.folder.parent, plan.size_bytes)
-        try:
+        with _saying_what_next(stage, destination):
             sums, resumed_bytes = _fill(stage, plan, client, progress)
             if _identity(model) != identity:
                 raise CheckpointError(f"{quote(model.path)} changed during the conversion. Run it again.")
-        except CheckpointError:
-            staging.discard(stage)  # the remedy changes the source or the options, so nothing could be reused
-            raise
-        except OSError as cause:
-            raise _resumable(cause, destination) from cause
+        if names := sorted(name for name, each in sums.items() if each.not_finite):
+            notes.append(f"Infinities or NaNs in the source were carried over: {quote_some(names)}.")
+        result = Conversion(
+            source=model.path,
+            destination=destination,
+            source_format=contents.scheme,
+            format=plan.format,
+            source_bytes=model.size_bytes,
+            output_bytes=plan.size_bytes,
+            resumed_bytes=resumed_bytes,
+            notes=notes,
+            tensors=tensor_reports(contents, plan, sums),
+        )
         paths.check_destination(model, destination, overwrite)  # it may have appeared meanwhile
-        staging.publish(stage, stage.files if model.is_folder else stage.files / model.path.name, destination)
-
-    if not_finite := [name for name, each in sums.items() if each.not_finite]:
-        notes.append(f"Infinities or NaNs in the source were carried over: {quote_some(sorted(not_finite))}.")
-    if not plan.changes_tensors:
-        notes.append("No tensor needed converting, so the values were copied as they are.")
-    format = plan.targets.format
-    is_unchanged = format is None or (options.format is None and not plan.changes_tensors)
-    result = Conversion(
-        source=model.path,
-        destination=destination,
-        source_format=contents.scheme,
-        format=contents.scheme if format is None or is_unchanged else format.name,
-        source_bytes=model.size_bytes,
-        output_bytes=plan.size_bytes,
-        resumed_bytes=resumed_bytes,
-        notes=notes,
-        tensors=_tensor_reports(contents, plan, sums),
-    )
-    if report_path:
-        fields = asdict(result) | {"source": str(result.source), "destination": str(result.destination)}
-        report_path.write_bytes(json_bytes(fields))
+        with _saying_what_next(stage, destination):
+            if report_path:  # first, so that the measurements outlive a failure to write it
+                is_inside = report_path.parent == destination
+                place = stage.files / report_path.name if is_inside else report_path
+                place.write_bytes(json_bytes(result.as_json()))
+            output = stage.files if model.is_folder else stage.files / model.path.name
+            staging.publish(stage, output, destination)
     return result
 
 
@@ -188,27 +149,18 @@ def _check_room(folder: Path, needed_bytes: int) -> None:
         )
 
 
-def _resumable(cause: OSError, destination: Path) -> OSError:
-    """The same error, saying how to go on."""
-    detail = (cause.strerror or str(cause)) + (f" ({quote(cause.filename)})" if cause.filename else "")
-    message = (
-        f"{detail}. {quote(destination)} is unfinished: once that is put right, the same command resumes it."
-    )
-    return OSError(cause.errno, message) if cause.errno else OSError(message)
-
-
-def _tensor_reports(contents: Contents, plan: Plan, sums: dict[str, Sums]) -> dict[str, TensorReport]:
-    reports = {}
-    for name, weight in contents.weights.items():
-        measured = sums.get(name, Sums())
-        reports[name] = TensorReport(
-            source=_label(weight.encoding),
-            target=_label(plan.targets.encodings[name]),
-            relative_error=math.sqrt(measured.error / measured.signal) if measured.signal else 0.0,
-            rms_error=math.sqrt(measured.error / max(weight.tensor.elements, 1)),
+@contextmanager
+def _saying_what_next(stage: staging.Stage, destination: Path) -> Iterator[None]:
+    """Keeps the stage after a failure of storage, and says so. Drops it after a refusal."""
+    try:
+        yield
+    except CheckpointError:
+        staging.discard(stage)  # the remedy changes the source or the options, so nothing could be reused
+        raise
+    except OSError as cause:
+        detail = (cause.strerror or str(cause)) + (f" ({quote(cause.filename)})" if cause.filename else "")
+        message = (
+            f"{detail}. {quote(destination)} is unfinished: once that is put right, the same command "
+            "resumes it."
         )
-    return reports
-
-
-def _label(encoding: Encoding) -> str:
-    return f"scaled {encoding.element}" if encoding.block else encoding.element
+        raise (OSError(cause.errno, message) if cause.errno else OSError(message)) from cause

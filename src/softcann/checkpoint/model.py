@@ -50,6 +50,11 @@ class Model:
         return [self.folder / name for name in names if name]
 
     @property
+    def extra_weights(self) -> list[str]:
+        """Safetensors files that are not among the shards."""
+        return _visible(self.other_files, ".safetensors")
+
+    @property
     def size_bytes(self) -> int:
         return sum(path.stat().st_size for path in self.files)
 
@@ -62,7 +67,7 @@ def open_model(path: Path) -> Model:
         )
     if not path.is_dir():
         return _with_shards(path, [path.name])
-    names = list(_walk(path, "", frozenset()))
+    names = sorted(child.name for child in path.iterdir())
     index_name = _find_index(path, names)
     index = read_json(path / index_name) if index_name else {}
     shard_names = _indexed_shards(path / index_name, index) if index_name else _unindexed_shards(path, names)
@@ -77,7 +82,7 @@ def open_model(path: Path) -> Model:
     if CONFIG in names:
         model.config = read_json(path / CONFIG)
     known = {*shard_names, index_name, CONFIG}
-    _add_other_files(model, [name for name in names if name not in known])
+    _add_other_files(model, [name for name in _walk(path, "", frozenset()) if name not in known])
     return model
 
 
@@ -133,13 +138,13 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str
             yield prefix + child.name
 
 
-def _at_top(names: list[str], suffix: str) -> list[str]:
+def _visible(names: list[str], suffix: str) -> list[str]:
     # macOS leaves a hidden "._NAME" beside each file that it copies to another file system.
-    return [name for name in names if name.endswith(suffix) and "/" not in name and name[0] != "."]
+    return [name for name in names if name.endswith(suffix) and not Path(name).name.startswith(".")]
 
 
 def _find_index(folder: Path, names: list[str]) -> str | None:
-    found = _at_top(names, _INDEX_SUFFIX)
+    found = _visible(names, _INDEX_SUFFIX)
     if f"model{_INDEX_SUFFIX}" in found:
         return f"model{_INDEX_SUFFIX}"
     if len(found) > 1:
@@ -176,7 +181,7 @@ def _indexed_shards(path: Path, index: Json) -> list[str]:
 
 
 def _unindexed_shards(folder: Path, names: list[str]) -> list[str]:
-    found = _at_top(names, ".safetensors")
+    found = _visible(names, ".safetensors")
     if not found:
         raise CheckpointError(
             f"{quote(folder)} has no .safetensors file. Give the folder that holds the weights; "
@@ -221,11 +226,7 @@ def _add_other_files(model: Model, names: list[str]) -> None:
     for remark, affected in (
         ("Left out, as unconverted weights in another format", left_out),
         ("Git LFS pointers, copied as they are (`git lfs pull` fetches their contents)", pointers),
-        ("Copied unconverted, as not part of the model's weights", _extra_weights(model.other_files)),
+        ("Copied unconverted, as not part of the model's weights", model.extra_weights),
     ):
         if affected:
             model.notes.append(f"{remark}: {quote_some(affected)}.")
-
-
-def _extra_weights(names: list[str]) -> list[str]:
-    return [name for name in names if name.endswith(".safetensors") and not Path(name).name.startswith(".")]

@@ -6,6 +6,7 @@ from pathlib import Path
 from softcann.checkpoint.errors import CheckpointError, quote
 from softcann.checkpoint.model import CONFIG, Model
 from softcann.checkpoint.plan import Plan
+from softcann.checkpoint.reports import REPORT_KIND
 from softcann.checkpoint.staging import staging_folder
 
 PathLike = str | os.PathLike[str]
@@ -53,20 +54,31 @@ def check_destination(model: Model, destination: Path, overwrite: bool) -> None:
         raise CheckpointError(
             f"{shown} is a mount point, which cannot be replaced whole. Name a new folder in it."
         )
-    names = [path.name for path in destination.iterdir()] if model.is_folder else [destination.name]
+    if _is_same(destination, Path()):
+        raise CheckpointError(
+            f"{shown} is the current folder, which would be replaced under the shell. "
+            "Name a new folder in it, or run the command from outside."
+        )
+    names = {path.name for path in destination.iterdir()} if model.is_folder else {destination.name}
+    if names and model.is_folder and not _is_one_model(names, model):
+        raise CheckpointError(
+            f"{shown} already exists and is not a model folder, so even --overwrite will not delete its "
+            "contents. Name a new folder."
+        )
     if names and not overwrite:
         raise CheckpointError(f"{shown} already exists. Choose another name, or replace it with --overwrite.")
-    if (
-        names
-        and model.is_folder
-        and not any(name == CONFIG or name.endswith(".safetensors") for name in names)
-    ):
-        raise CheckpointError(
-            f"{shown} is not a model folder, and --overwrite would delete its contents. Name a new folder."
-        )
 
 
-def check_report(model: Model, plan: Plan, destination: Path, report: Path) -> None:
+def _is_one_model(names: set[str], source: Model) -> bool:
+    """Whether these are a model's files, as opposed to a collection of models or a project with a config."""
+    weights = {name for name in names if name.endswith((".safetensors", ".bin"))}
+    own = {*source.shards, *source.other_files, CONFIG, "model.safetensors"}
+    if not weights:
+        return names <= own
+    return CONFIG in names or source.index_name in names or weights <= own
+
+
+def check_report(model: Model, plan: Plan, destination: Path, report: Path, overwrite: bool) -> None:
     check_apart(model, report)
     outputs = {destination, *(destination / file.name for file in plan.files)}
     if report in outputs or report.is_dir() or report.is_relative_to(staging_folder(destination)):
@@ -82,3 +94,11 @@ def check_report(model: Model, plan: Plan, destination: Path, report: Path) -> N
         raise CheckpointError(
             f"--report {quote(report)} is in a folder that does not exist. Create it first."
         )
+    if report.is_file() and not overwrite:
+        with report.open("rb") as file:
+            start = file.read(64)
+        if start and REPORT_KIND.encode() not in start:
+            raise CheckpointError(
+                f"--report {quote(report)} already exists, and is not an earlier report. "
+                "Choose another name, or replace it with --overwrite."
+            )

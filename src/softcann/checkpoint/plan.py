@@ -7,10 +7,11 @@ from pathlib import Path
 
 from softcann.checkpoint import configs
 from softcann.checkpoint.container import Entry, Stored, build_header
-from softcann.checkpoint.errors import CheckpointError, quote
+from softcann.checkpoint.description import describe
+from softcann.checkpoint.errors import CheckpointError, quote, quote_some
 from softcann.checkpoint.formats import FLOATS, Encoding, Format, carrier
-from softcann.checkpoint.model import CONFIG, Json, Model
-from softcann.checkpoint.selection import TIED_HEADS, is_embedding, module_of
+from softcann.checkpoint.model import CONFIG, Model
+from softcann.checkpoint.schemes import DESCRIPTION_FILES
 from softcann.checkpoint.targets import Options, Targets, choose_targets
 from softcann.checkpoint.weights import Contents, Weight
 
@@ -71,8 +72,9 @@ class Plan:
     """Everything about a conversion but the values."""
 
     files: tuple[OutputFile, ...]
-    targets: Targets
-    changes_tensors: bool
+    format: str  # the name of the result's format or scheme
+    encodings: dict[str, Encoding]
+    notes: list[str]
 
     @property
     def size_bytes(self) -> int:
@@ -90,7 +92,7 @@ class _Item:
 def make_plan(model: Model, contents: Contents, options: Options) -> Plan:
     targets = choose_targets(model, contents, options)
     keeps_scheme = targets.format is None
-    description = _describe(model, contents, targets)
+    description = describe(model, contents, targets)
     files, weight_map, total_bytes, changes_tensors = [], {}, 0, False
     for file_name, header in model.shards.items():
         items = [item for tensor in header.tensors for item in _items(tensor, contents, targets, options)]
@@ -116,10 +118,21 @@ def make_plan(model: Model, contents: Contents, options: Options) -> Plan:
     if model.index_name:
         index = configs.rewrite_index(model.index, weight_map, total_bytes)
         files.append(OutputFile(model.index_name, configs.json_bytes(index)))
-    for name in model.other_files:
-        path = model.folder / name
-        files.append(OutputFile(name, b"", _parts(name, [Copy(path, 0, path.stat().st_size)])))
-    return Plan(tuple(files), targets, changes_tensors)
+    stale = [] if keeps_scheme else [name for name in model.other_files if name in DESCRIPTION_FILES]
+    files += [_carried(model, name) for name in model.other_files if name not in stale]
+    notes = [*model.notes, *contents.notes, *targets.notes]
+    if stale:
+        notes.append(f"Left out, as descriptions of the old scheme: {quote_some(stale)}.")
+    if not changes_tensors:
+        notes.append("No tensor needed converting, so the values were copied as they are.")
+    is_converted = changes_tensors or options.format is not None
+    format = targets.format.name if targets.format and is_converted else contents.scheme
+    return Plan(tuple(files), format, targets.encodings, notes)
+
+
+def _carried(model: Model, name: str) -> OutputFile:
+    path = model.folder / name
+    return OutputFile(name, b"", _parts(name, [Copy(path, 0, path.stat().st_size)]))
 
 
 def _items(tensor: Stored, contents: Contents, targets: Targets, options: Options) -> Iterator[_Item]:
@@ -194,16 +207,3 @@ def _parts(file: str, steps: Iterable[Copy | Recode]) -> tuple[Part, ...]:
         runs[-1].append(step)
         room_bytes -= step.size_bytes
     return tuple(Part(file, number, tuple(run)) for number, run in enumerate(runs))
-
-
-def _describe(model: Model, contents: Contents, targets: Targets) -> Json | None:
-    if targets.format is None or not targets.format.is_quantised:
-        return None
-    quantised = [name for name, encoding in targets.encodings.items() if encoding.block]
-    modules = {module_of(name) for name, weight in contents.weights.items() if len(weight.tensor.shape) >= 2}
-    ignored = {*modules, *TIED_HEADS} - {*map(module_of, quantised), ""}
-    embeddings = [module_of(name) for name in quantised if is_embedding(name)]
-    listed = sorted(ignored)
-    if configs.is_composite(model.config or {}) and targets.format.name in ("int8", "fp8"):
-        listed += configs.renaming_patterns(sorted(ignored & modules), map(module_of, quantised))
-    return configs.describe(targets.format, listed, embeddings)

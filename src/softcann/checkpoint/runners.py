@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import closing
+from importlib.metadata import version
 from typing import Any
 
 from softcann.checkpoint.arithmetic import Sums
@@ -66,8 +67,7 @@ def run_on_cluster(stage: Stage, parts: list[Part], advance: Advance, client: An
     for part in parts:
         by_file[part.file].append(part)
     tasks = {
-        client.submit(_complete_file, _Task(stage, tuple(group), _version()), pure=False): group
-        for group in by_file.values()
+        client.submit(_complete_file, _Task(stage, group), pure=False): group for group in by_file.values()
     }
     sums: dict[str, Sums] = {}
     try:
@@ -82,20 +82,14 @@ def run_on_cluster(stage: Stage, parts: list[Part], advance: Advance, client: An
 class _Task:
     """A plain class, because Dask walks through the dataclasses and tuples among a task's arguments."""
 
-    def __init__(self, stage: Stage, parts: tuple[Part, ...], version: str) -> None:
-        self.stage, self.parts, self.version = stage, parts, version
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("softcann")
+    def __init__(self, stage: Stage, parts: list[Part]) -> None:
+        self.stage, self.parts, self.version = stage, parts, version("softcann")
 
 
 def _complete_file(task: _Task) -> dict[str, Sums]:
-    if task.version != _version():
+    if task.version != (installed := version("softcann")):
         raise ConnectionError(
-            f"A worker has softcann {_version()}, and this machine {task.version}. Install the same"
+            f"A worker has softcann {installed}, and this machine {task.version}. Install the same"
         )
     if not task.stage.files.is_dir():
         raise ConnectionError(

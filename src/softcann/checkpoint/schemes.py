@@ -11,8 +11,8 @@ from softcann.checkpoint.errors import CheckpointError, quote
 from softcann.checkpoint.formats import FLOAT8S, PER_32, PER_ROW, PER_TENSOR, Block
 from softcann.checkpoint.model import CONFIG, Json, Model, parse_json
 
-# Tools that describe their output in a file of their own, and leave config.json looking unquantised.
-_DESCRIPTION_FILES = {
+# Tools that describe their output in a file of their own, and may leave config.json looking unquantised.
+DESCRIPTION_FILES = {
     "quant_model_description.json": "msModelSlim (AscendV1)",
     "hf_quant_config.json": "ModelOpt",
     "quantize_config.json": "GPTQ",
@@ -56,7 +56,7 @@ def declared_scheme(model: Model) -> Scheme | None:
                 origin = quote(model.folder / name)
                 found.append((parse_json(text, f"The {EMBEDDED_CONFIG} of {origin}"), origin))
     if not found:
-        for name, tool in _DESCRIPTION_FILES.items():
+        for name, tool in DESCRIPTION_FILES.items():
             if name in model.other_files:
                 raise unsupported(quote(model.folder / name), f"{tool} quantisation")
         return None

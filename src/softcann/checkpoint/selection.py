@@ -20,9 +20,6 @@ _TOP_HEAD = re.compile(r"^(output|proj_out|decoder)$|head")
 # These models store their projections transposed, in modules that loaders do not treat as linear.
 _TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 
-# A tied head is a linear layer that the checkpoint does not list, so loaders must be told to leave it alone.
-TIED_HEADS = ("lm_head", "lm_head.decoder", "cls.predictions.decoder", "proj_out", "vocab_projector")
-
 
 def module_of(name: str) -> str:
     return name.rpartition(".")[0]

@@ -14,7 +14,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -117,6 +117,9 @@ def open_stage(destination: Path, fingerprint: str, notes: list[str]) -> Iterato
 def publish(stage: Stage, output: Path, destination: Path) -> None:
     """Moves the finished output into place. What it replaces goes only afterwards."""
     replaced = stage.folder / "replaced"
+    if destination.exists():
+        with suppress(OSError):  # some file systems have no permissions
+            shutil.copymode(destination, output)  # what was private stays so
     if destination.is_dir():
         shutil.rmtree(replaced, ignore_errors=True)
         destination.rename(replaced)

@@ -90,7 +90,7 @@ def choose_targets(model: Model, contents: Contents, options: Options) -> Target
                 "Only real numbers are converted, so the model needs another chip."
             )
     if options.format is None:
-        return _fit(weights, options, excluded)
+        return _fit(contents, options, excluded)
     if options.format.is_quantised:
         return _quantise(model, weights, options, options.format, included, excluded)
     return _to_float(weights, options, options.format, included, excluded)
@@ -116,11 +116,12 @@ def _refused_names(options: Options, replacement: str) -> dict[str, str]:
     return {name: replacement for name in FLOATS + FLOAT8S if not options.accepts(name)}
 
 
-def _fit(weights: dict[str, Weight], options: Options, excluded: set[str]) -> Targets:
+def _fit(contents: Contents, options: Options, excluded: set[str]) -> Targets:
+    weights = contents.weights
     half = _half(weights, options)
-    scaled = [weight.encoding.element for weight in weights.values() if weight.scale]
-    # One config describes all the scaled weights, so they stay or go together.
-    keeps_scheme = bool(scaled) and all(map(options.accepts, set(scaled)))
+    scaled = {weight.encoding.element for weight in weights.values() if weight.scale}
+    # One config describes all the scales, so they stay or go together. Some schemes scale only the cache.
+    keeps_scheme = bool(contents.companions) and all(map(options.accepts, scaled))
     encodings = {}
     for name, weight in weights.items():
         stays = keeps_scheme if weight.scale else options.accepts(weight.encoding.element)

@@ -28,6 +28,7 @@ _FOREIGN_LEAVES = {
     "deq_scale": "msModelSlim (AscendV1)",
     "quant_map": "bitsandbytes",
     "SCB": "bitsandbytes",
+    "_weight_qdata": "torchao",
     "pre_quant_scale": "ModelOpt",
     "down_proj_blocks": "MXFP4",
     "gate_up_proj_blocks": "MXFP4",
@@ -51,6 +52,7 @@ class Contents:
     scheme: str
     weights: dict[str, Weight]
     companions: dict[str, Stored]  # scales and markers, which mean nothing once the weights are decoded
+    notes: tuple[str, ...] = ()
 
 
 def read_contents(model: Model) -> Contents:
@@ -73,8 +75,11 @@ def read_contents(model: Model) -> Contents:
         if name not in companions
     }
     _check_unscaled(model, weights, scheme, comfy_modules)
-    if scheme:
+    if scheme and companions:
         return Contents(scheme.name, weights, companions)
+    if scheme:  # as scripts leave a model that they decode without rewriting its config
+        note = f"The config declares {scheme.name}, but no tensor has a scale. Converting removes that claim."
+        return Contents("plain floats", weights, companions, (note,))
     if scales:
         return Contents("scaled FP8", weights, companions)
     has_float8 = any(weight.tensor.dtype in FLOAT8S for weight in weights.values())
@@ -180,13 +185,19 @@ def _check_grid(tensor: Stored, scale: Stored, block: Block) -> None:
         return
     if len(tensor.shape) < 2:
         raise CheckpointError(f"{tensor} has the scale {quote(scale.name)} but is not a matrix.")
-    # Leading axes stack matrices, such as a layer's experts. Axes of length 1 do not affect the order.
+    # Leading axes stack matrices, such as a layer's experts. Writers may drop or add axes of length 1, but
+    # one that has moved means scales by column in place of scales by row.
     expected = (*tensor.shape[:-2], *block.grid(*tensor.shape[-2:]))
-    if [n for n in scale.shape if n != 1] != [n for n in expected if n != 1]:
+    is_reshaped = len(scale.shape) != len(expected) and _squeezed(scale.shape) == _squeezed(expected)
+    if scale.shape != expected and not is_reshaped:
         raise CheckpointError(
             f"{scale} has the shape {list(scale.shape)}, but the config implies {list(expected)} "
             f"for a weight of {list(tensor.shape)}. Restore the config that belongs to these weights."
         )
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]
 
 
 def _check_unscaled(
@@ -201,12 +212,7 @@ def _check_unscaled(
             )
         if "scale" in leaf_of(name) or weight.tensor.dtype == "float8_e8m0":
             scale_like[module_of(name)].append(name)
-    if (
-        scheme is None
-        and not model.is_folder
-        and any(w.tensor.dtype in FLOAT8S and not w.scale for w in weights.values())
-    ):
-        _check_not_a_shard(model)
+    has_bare_matrix = False
     for name, weight in weights.items():
         tensor, module = weight.tensor, module_of(name)
         if weight.scale or tensor.dtype in (*FLOATS, "bool") or tensor.elements == 0:
@@ -215,12 +221,16 @@ def _check_unscaled(
         if tensor.dtype == "float8_e8m0" or (is_weight and module in scale_like):
             other = scale_like[module][0]
             raise unsupported(str(tensor), f"an unknown scheme with the scale {quote(other)}")
-        is_matrix = len(tensor.shape) >= 2 and (is_weight or tensor.dtype in FLOAT8S)
-        if is_matrix and (scheme or module in promised):
+        if len(tensor.shape) < 2 or not (is_weight or tensor.dtype in FLOAT8S):
+            continue
+        if scheme or module in promised:
             raise CheckpointError(
                 f"{tensor} is {tensor.dtype} and its scale is missing, although the checkpoint declares "
                 f"{scheme.name if scheme else 'scaled FP8'}. Download all of the model again."
             )
+        has_bare_matrix = True
+    if has_bare_matrix and not model.is_folder:
+        _check_not_a_shard(model)
 
 
 def _check_not_a_shard(model: Model) -> None:
@@ -228,6 +238,6 @@ def _check_not_a_shard(model: Model) -> None:
     config = model.folder / CONFIG
     if config.is_file() and quantization_configs(read_json(config)):
         raise CheckpointError(
-            f"{quote(model.path)} has FP8 tensors without scales, and {quote(config)} declares a quantised "
-            "model, so the scales may be in another shard. Give the folder instead."
+            f"{quote(model.path)} has quantised tensors without scales, and {quote(config)} declares a "
+            "scheme, so the scales may be in another shard. Give the folder instead."
         )

@@ -1,9 +1,6 @@
 """The `cast` command."""
 
 import re
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +8,16 @@ import typer
 
 from softcann.chips import current_chip, use_chip
 from softcann.cli.route import UNITS
-from softcann.cli.terminal import ChipOption, JsonOption, SaturateOption, print_json, printable, progress_bar
+from softcann.cli.signals import ending_tidily
+from softcann.cli.terminal import (
+    ChipOption,
+    JsonOption,
+    OverwriteOption,
+    SaturateOption,
+    print_json,
+    printable,
+    progress_bar,
+)
 from softcann.dtypes import resolve
 from softcann.errors import SoftcannError
 from softcann.files import cast_file
@@ -31,7 +37,7 @@ def cast(
     ] = None,
     chip: ChipOption = None,
     saturate: SaturateOption = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace OUT once the result is whole.")] = False,
+    overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Cast a .npy or raw file to another dtype.
@@ -40,7 +46,7 @@ def cast(
     """
     with (
         use_chip(current_chip() if chip is None else chip) as chosen,
-        _ending_tidily(),
+        ending_tidily(),
         progress_bar() as show,
     ):
         read, written = cast_file(
@@ -50,7 +56,7 @@ def cast(
             dtype=None if dtype is None else resolve(dtype),
             shape=None if shape is None else _dims(shape),
             saturate=saturate,
-            overwrite=force,
+            overwrite=overwrite,
             progress=show,
         )
     unit = route(read.dtype, written.dtype, chosen).unit
@@ -75,13 +81,3 @@ def _dims(text: str) -> Shape:
         raise SoftcannError(
             f"--shape {text!r} is not a shape. Write 4,3 or 4x3, or [] for no dims."
         ) from None
-
-
-@contextmanager
-def _ending_tidily() -> Iterator[None]:
-    """Treat `kill` and `timeout` as Ctrl-C, so that the unfinished output is removed."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -2,7 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from softcann.cli.terminal import CHIP_HELP, JsonOption, console, print_json, printable, progress_bar
+from softcann.cli.signals import ending_tidily
+from softcann.cli.terminal import (
+    CHIP_HELP,
+    JsonOption,
+    OverwriteOption,
+    console,
+    print_json,
+    printable,
+    progress_bar,
+)
 
 if TYPE_CHECKING:
     from softcann.checkpoint import Check, Conversion
@@ -60,21 +70,20 @@ def convert(
         float | None,
         typer.Option(show_default="16", help="What a row's largest magnitude becomes in HiFloat8."),
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace DST once the result is whole.")
-    ] = False,
+    overwrite: OverwriteOption = False,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each tensor's error as JSON.")
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Spread the shards over this Dask cluster.")
     ] = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Convert a checkpoint to fit a chip, or to a format. After an interruption, the same command resumes."""
     from softcann import checkpoint
 
     started = time.perf_counter()
-    with progress_bar() as show:
+    with _offering_to_resume(), ending_tidily(), progress_bar() as show:
         result = checkpoint.convert(
             source,
             destination,
@@ -88,7 +97,19 @@ def convert(
             scheduler=scheduler,
             progress=show,
         )
-    _show_conversion(result, destination, time.perf_counter() - started)
+    if as_json:
+        print_json(result.as_json())
+    else:
+        _show_conversion(result, destination, time.perf_counter() - started)
+
+
+@contextmanager
+def _offering_to_resume() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command resumes the conversion.", err=True)
+        raise
 
 
 def _printer() -> Callable[..., None]:
@@ -103,6 +124,8 @@ def _show_check(result: "Check", list_all: bool) -> None:
         f"{printable(result.source)}: {result.source_format}, "
         f"{result.tensor_count:,} tensors, {decimal(result.source_bytes)}"
     )
+    for note in result.notes:
+        say(note, style="yellow")
     if result.fits:
         say(f"{result.chip} takes the dtype of every tensor. Nothing needs converting.", style="green")
         return

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from softcann.cli.terminal import CHIP_HELP, JsonOption, console, print_json, printable, table
+from softcann.cli.terminal import (
+    CHIP_HELP,
+    JsonOption,
+    OverwriteOption,
+    console,
+    print_json,
+    printable,
+    table,
+)
 from softcann.files.output import whole_file
 
 if TYPE_CHECKING:
@@ -32,10 +40,10 @@ def recorder(
     script: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it.")] = Path(
         "record_ascend.py"
     ),
-    force: Annotated[bool, typer.Option("--force", help="Replace FILE.")] = False,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Write the script that makes a record. It needs only torch_npu."""
-    with whole_file(script, force) as file:
+    with whole_file(script, overwrite) as file:
         file.write(files("softcann.device_check").joinpath("recorder.py").read_bytes())
     typer.echo(f"Wrote {printable(script)}. Run it on the machine with the device:")
     typer.echo(f"  python {printable(shlex.quote(script.name))} record.json")

@@ -1,6 +1,7 @@
 """What every command needs to talk to a terminal. Rich loads on first use, since JSON needs none of it."""
 
 import json
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,6 +20,9 @@ ChipOption = Annotated[
 SaturateOption = Annotated[
     bool, typer.Option("--saturate", help="Clamp infinities and overflow to the largest finite value.")
 ]
+OverwriteOption = Annotated[
+    bool, typer.Option("--overwrite", "--force", help="Replace the output, once the new one is whole.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -31,7 +35,11 @@ def console(stderr: bool = False) -> "Console":
 
 def printable(text: object) -> str:
     """Text with its control characters escaped."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+    # Python counts wide and no-break spaces as unprintable, but a command that is printed needs them.
+    return "".join(
+        char if char.isprintable() or unicodedata.category(char) == "Zs" else ascii(char)[1:-1]
+        for char in str(text)
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -15,7 +15,14 @@ from softcann.ops.cast import CAST
 from softcann.ops.operator import plan
 from softcann.views import Shape, strided
 
-_ARCHIVE_SUFFIXES = (".npz", ".safetensors", ".pt", ".pth", ".pkl", ".gz", ".zip")
+_ARCHIVE_SUFFIXES = (".npz", ".safetensors", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".pkl", ".gz", ".zip")
+_TEXT_SUFFIXES = (".txt", ".csv", ".json")
+# Files that pass for raw data when they are named .bin. No array starts so by chance.
+_DISGUISES = {
+    b"PK\x03\x04\x00\x00": "it is an archive from torch.save. Load it, and save one array as .npy.",
+    b"PK\x03\x04\x2d\x00": "it is an archive from numpy.savez. Load it, and save one array as .npy.",
+    b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull` in its folder.",
+}
 
 
 class CastFile(NamedTuple):
@@ -40,6 +47,11 @@ def cast_file(
             raise FileError(
                 f"{path} is named like an archive, but only single arrays are cast. Use a .npy or a raw .bin "
                 "file; for a safetensors checkpoint, use `softcann convert`."
+            )
+        if path.suffix.lower() in _TEXT_SUFFIXES:
+            raise FileError(
+                f"{path} is named like text, but only binary arrays are cast. Use a .npy or a raw .bin file; "
+                "NumPy's loadtxt and savetxt read and write text."
             )
     if source.exists() and not source.is_file():
         raise FileError(f"{source} is a folder, a device or a pipe. Name an ordinary file to read.")
@@ -72,9 +84,12 @@ def cast_file(
 
 def _describe(file: BinaryIO, path: Path, dtype: DType | None, shape: Shape | None) -> tuple[Stored, Shape]:
     """What the file holds, and the result's shape. The file is left at the first element."""
-    size_bytes, is_npy = path.stat().st_size, file.read(len(npy.MAGIC)) == npy.MAGIC
+    size_bytes, start = path.stat().st_size, file.read(64)
     file.seek(0)
-    if not is_npy:
+    for magic, cause in _DISGUISES.items():
+        if start.startswith(magic):
+            raise FileError(cause)
+    if not start.startswith(npy.MAGIC):
         if path.suffix.lower() == ".npy":
             raise FileError("it does not start as a .npy file does. If it is raw data, rename it to .bin.")
         array = raw.describe(size_bytes, dtype, shape)

@@ -1,5 +1,6 @@
 """Writing a file so that it appears whole or not at all."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -19,6 +20,18 @@ def _check(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
+def _naming_a_lack_of_room(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise FileError(
+            f"Cannot write {path}: {error.strerror}. Nothing was changed. Make room, or use another disk."
+        ) from None
+
+
+@contextmanager
 def whole_file(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
     """A file that becomes `path` if the block ends well. Its folder is private, so scratch can go there."""
     _check(path, overwrite)
@@ -27,7 +40,7 @@ def whole_file(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
         folder = TemporaryDirectory(prefix=".softcann-", dir=place.parent)
     except OSError as error:
         raise FileError(f"Cannot write in {place.parent}: {error.strerror}. Choose another folder.") from None
-    with folder:
+    with folder, _naming_a_lack_of_room(path):
         partial = Path(folder.name, place.name)
         with partial.open("wb") as file:
             yield file
