@@ -10,6 +10,7 @@ from support.processes import isolated, python
 
 import softcann as sc
 from softcann import aclnn
+from softcann.chips import CHIPS
 
 
 def chip_in_effect():
@@ -98,4 +99,9 @@ def test_the_chip_fixture_runs_a_test_on_each_chip(tmp_path):
     )
     output = python("-m", "pytest", "-s", "--rootdir", tmp_path, tmp_path).stdout
     seen = dict(re.findall(r"<(\w+)=(\w+)>", output))
-    assert seen == {name: name for name in ("910A", "310P", "610Lite", "910B", "950")} | {"after": "None"}
+    assert seen == {each.name: each.name for each in CHIPS} | {"after": "None"}
+
+
+def test_the_plugin_costs_other_test_runs_no_import(tmp_path):
+    (tmp_path / "test_other.py").write_text("import sys\ndef test(): assert 'softcann' not in sys.modules\n")
+    assert "1 passed" in python("-m", "pytest", "--rootdir", tmp_path, tmp_path).stdout

@@ -2,9 +2,11 @@
 
 import array
 import contextlib
+import ctypes
 import gc
 import weakref
 
+import ml_dtypes
 import numpy as np
 import pytest
 import reference
@@ -345,3 +347,78 @@ for name in ("hifloat8", "float4_e1m2"):
         print(error)
 """
     assert python("-c", script).stdout.count("softcann[en-dtypes]") == 2
+
+
+def test_a_view_of_a_freed_torch_storage_is_refused(torch):
+    whole = torch.ones(1000)
+    view = whole[4:]
+    whole.untyped_storage().resize_(0)  # as sharded training frees a parameter
+    with refused(INVALID, naming=["no data"]):
+        sc.cast(view, "float16")
+
+
+def test_torch_values_that_are_not_plain_memory_are_refused(torch):
+    jagged = torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], layout=torch.jagged)
+    for value in (jagged, [torch.ones(2, requires_grad=True)]):
+        with refused(INVALID):
+            sc.cast(value, "float16")
+    with pytest.raises(BufferError, match="view"):
+        sc.cast([1, 2], "int4").torch()
+
+
+def test_a_mask_is_not_dropped():
+    with refused(INVALID, naming=["filled"]):
+        sc.cast(np.ma.array([1.0, 2.0], mask=[0, 1]), "float16")
+    with refused(INVALID, naming=["mask"]):
+        sc.fill_(np.ones(2), np.ma.masked)
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([np.uint64(2**60 + 1), 1], "uint64"),
+        ([2**63 + 1, np.int64(1)], "uint64"),
+        ([np.uint64(2**60 + 1), -1], "int64"),
+    ],
+)
+def test_lists_that_mix_integer_types_stay_exact(values, dtype):
+    assert sc.cast(values, dtype).tolist() == [int(value) for value in values]
+
+
+def test_an_object_that_hands_out_copies_is_no_output():
+    class Copies:
+        def __array__(self, dtype=None, copy=None):
+            return np.ones(4).reshape(2, 2)
+
+    with refused(INVALID, naming=["read-only"]):
+        sc.zero_(Copies())
+
+
+@pytest.mark.filterwarnings("error")
+def test_reading_a_broadcast_array_does_not_warn():
+    column, _ = np.broadcast_arrays(np.float32([[1], [2]]), np.zeros((2, 2)))
+    assert sc.cast(column, "int8").tolist() == [[1, 1], [2, 2]]
+
+
+def test_frombuffer_takes_bytes_whatever_they_are_said_to_be():
+    data = np.float16([1, 2, 3, 4]).tobytes()
+    for buffer in (
+        ctypes.create_string_buffer(data, 8),
+        np.frombuffer(data, "V2"),  # as np.load returns bfloat16
+        np.frombuffer(data, "i4, f4"),
+        np.frombuffer(data, ml_dtypes.float8_e4m3fnuz),
+    ):
+        assert sc.frombuffer(buffer, "float16", 4).tolist() == [1, 2, 3, 4]
+
+
+def test_frombuffer_converts_nothing(torch):
+    for other in (range(2), torch.ones(4).untyped_storage(), np.array([None, None]), np.zeros(8)[::2]):
+        with refused(INVALID, naming=["run of bytes"]):
+            sc.frombuffer(other, "uint8", 2)
+
+
+def test_a_similar_dtype_is_not_suggested_for_an_array():
+    with refused(INVALID, naming=["Convert the array"]):
+        sc.cast(np.zeros(2, ml_dtypes.float8_e4m3fnuz), "float32")
+    with refused(INVALID, naming=["not a dtype"]):
+        sc.cast([1.0], np.float32(1))

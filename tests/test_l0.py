@@ -280,7 +280,7 @@ def test_a_product_is_rounded_before_it_is_subtracted_or_cast(executor):
     )
 
 
-@pytest.mark.parametrize(("name", "function"), [("ReduceMax", np.max), ("ReduceSum", np.sum)])
+@pytest.mark.parametrize(("name", "function"), [("ReduceAbsMax", np.max), ("ReduceSum", np.sum)])
 def test_reductions_over_the_last_axis(name, function, threads):
     random = seeded(name)
     for shape in [*((3, length) for length in AROUND_VECTOR_WIDTHS), (2, 70, 5), (900, 1100), (1, 1_000_001)]:
@@ -292,3 +292,35 @@ def test_reductions_over_the_last_axis(name, function, threads):
             l0.ViewCopy(getattr(l0, name)(l0.Abs(view, executor), executor), out, executor)
             executor.run()
             np.testing.assert_array_equal(out, function(abs(view), axis=-1, keepdims=True), strict=True)
+
+
+def test_an_intermediate_may_be_used_twice_again_and_again(executor):
+    x, y, out = np.float32([1, 3]), np.float32([0, 1]), np.zeros(2, np.float32)
+    value = x
+    for _ in range(40):  # as a tree, this would have 2^40 leaves
+        value = l0.Add(value, value, executor)
+    l0.ViewCopy(l0.Mul(y, value, executor), out, executor)
+    executor.run()
+    assert out.tolist() == [0, 3 * 2**40]
+
+
+def test_new_memory_for_a_blocked_tensor_must_hold_its_storage(executor):
+    blocked = {"format": "FRACTAL_NZ", "storage_shape": (1, 1, 16, 16)}
+    x, out = sc.empty((3, 3), "float32", **blocked), sc.empty((3, 3), "float16", **blocked)
+    l0.ViewCopy(l0.CastOnlyForConvBackward(x, "float16", executor), out, executor)
+    for tensor in (x, out):
+        with refused(INVALID, naming=["Pass a buffer that holds it"]):
+            aclnn.aclSetTensorAddr(executor, 0, tensor, np.zeros(255, tensor.dtype.name))
+
+
+def test_a_refused_cast_names_only_stops_that_lead_to_its_target():
+    with sc.use_chip("950"), refused(INNER_NULLPTR, naming=["Go through one of int32."]):
+        sc.cast(np.int8([1, 2]), "int4")
+
+
+def test_an_executor_checks_its_own_arguments(executor):
+    for threads in ("2", 1.5, 0):
+        with refused(INVALID, naming=["threads"]):
+            l0.Executor(threads=threads)
+    with refused(INVALID, naming=["stream"]):
+        executor.run(0)

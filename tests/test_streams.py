@@ -1,6 +1,7 @@
 """Streams and events."""
 
 import gc
+import sys
 import threading
 import time
 import weakref
@@ -8,7 +9,7 @@ import weakref
 import numpy as np
 import pytest
 from support.calls import INVALID, refused
-from support.processes import PATIENCE_SECONDS
+from support.processes import PATIENCE_SECONDS, python
 
 import softcann as sc
 from softcann import aclnn
@@ -178,3 +179,24 @@ def test_dropped_streams_finish_their_work_and_leave_no_threads():
         thread.join(30)
         assert not thread.is_alive()
     assert [x[0] for x in arrays] == [1] * 20
+
+
+def test_work_that_exits_or_waits_for_its_own_stream_fails_and_the_stream_goes_on():
+    stream, done = sc.Stream(), []
+    for work, failure in ((sys.exit, SystemExit), (stream.synchronize, sc.AclnnError)):
+        stream.submit(work)
+        stream.submit(lambda: done.append(True))
+        with pytest.raises(failure):
+            stream.synchronize(PATIENCE_SECONDS)
+    assert done == [True, True]
+
+
+def test_work_that_is_queued_during_exit_runs():
+    script = """
+import atexit, time
+atexit.register(lambda: (stream.submit(lambda: print("handler")), stream.synchronize()))
+import softcann
+stream = softcann.Stream()
+stream.submit(lambda: (time.sleep(0.2), stream.submit(lambda: print("second"))))
+"""
+    assert python("-c", script).stdout.split() == ["second", "handler"]

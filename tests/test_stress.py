@@ -509,7 +509,7 @@ def test_any_arguments_at_all_give_a_result_or_an_aclnn_error():
         (l0.ViewCopy, 3),
         (l0.Ceil, 2),
         (l0.Mul, 3),
-        (l0.ReduceMax, 2),
+        (l0.ReduceAbsMax, 2),
     ]
     escaped = {}
     for _ in cases(20_000):

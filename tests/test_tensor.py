@@ -171,3 +171,42 @@ def test_repr_shows_the_dtype_and_values(dtype):
 
 def test_repr_of_a_huge_tensor_is_short():
     assert len(repr(sc.frombuffer(b"\x08", "hifloat8", (10**6, 10**6), (0, 0)))) < 1000
+
+
+def test_a_blocked_tensor_is_pickled_with_its_whole_storage():
+    memory = np.arange(256, dtype=np.float32)
+    blocked = sc.frombuffer(memory, "float32", (3, 3), format="FRACTAL_NZ", storage_shape=(1, 1, 16, 16))
+    restored = pickle.loads(pickle.dumps(blocked))
+    assert (restored.format, restored.shape, restored.storage_shape) == (
+        blocked.format,
+        (3, 3),
+        (1, 1, 16, 16),
+    )
+    halves = np.zeros(256, np.float16)
+    out = sc.frombuffer(halves, "float16", (3, 3), format="FRACTAL_NZ", storage_shape=(1, 1, 16, 16))
+    executor = sc.l0.Executor()
+    sc.l0.ViewCopy(sc.l0.CastOnlyForConvBackward(restored, "float16", executor), out, executor)
+    executor.run()
+    assert halves.tolist() == list(range(256))
+
+
+def test_elements_compare_and_convert_as_numbers():
+    y = sc.cast([[1.5, -2], [0, 4]], "hifloat8")
+    assert (float(y[0, 0]), int(y[0, 1]), complex(y[1, 1])) == (1.5, -2, 4)
+    assert y[0, 0] == 1.5 and y[0, 0] != 2 and -2 in y[0] and 3 not in y[0]
+    assert (y == y.T).tolist() == [[True, False], [False, True]]
+    assert {y: "kept"}[y] == "kept"
+
+
+def test_indices_that_numpy_reads_differently_or_refuses_are_refused():
+    y = sc.empty((2, 2), "float16")
+    with pytest.raises(TypeError):
+        y[True]
+    with pytest.raises(IndexError, match="ellipses"):
+        y[..., ...]
+    with pytest.raises(IndexError, match="outside a dim of 2"):
+        y[0, -3]
+
+
+def test_an_empty_packed_tensor_has_a_view_of_bytes():
+    assert sc.empty((2, 0), "float4_e2m1").view("uint8").shape == (2, 0)

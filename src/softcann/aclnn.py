@@ -15,7 +15,7 @@ from softcann.errors import AclnnError, Status
 from softcann.interop import bytes_of, view_of
 from softcann.ops import cast, copy, expand, fill, one, rounding, zero
 from softcann.runtime.executor import Executor, checked_executor
-from softcann.runtime.streams import Stream
+from softcann.runtime.streams import Stream, check_stream
 
 # Steps fuse into one pass, so no plan needs a workspace.
 Planned = tuple[int, Executor]
@@ -107,8 +107,7 @@ def _check_launch(workspace: object, size_bytes: int, stream: object) -> None:
         raise AclnnError(
             f"workspace has {available} bytes, but workspaceSize is {size_bytes}. Pass a larger one."
         )
-    if stream is not None and not isinstance(stream, Stream):
-        raise AclnnError(f"stream is {stream!r}. Pass a softcann.Stream, or None to run at once.")
+    check_stream(stream)
 
 
 aclnnCast = aclnnExpand = aclnnInplaceZero = aclnnInplaceOne = aclnnInplaceFillScalar = aclnnInplaceCopy = (

@@ -173,6 +173,8 @@ def resolve(dtype: DTypeLike) -> DType:
         return _from_spelling(dtype)
     if dtype is None:
         raise AclnnError("dtype is None. Name one, such as 'float16'.")
+    if isinstance(dtype, np.generic):
+        raise AclnnError(f"{dtype!r} is a number, not a dtype. Pass its dtype.")
     try:
         numpy_dtype = np.dtype(dtype)
     except (TypeError, ValueError):
@@ -193,6 +195,8 @@ def _from_spelling(spelling: object) -> DType:
         name = name.removeprefix(prefix)
     if name in _SPELLINGS:
         return _SPELLINGS[name]
+    if not isinstance(spelling, str):
+        raise AclnnError(f"Unknown dtype {text!r}. Convert the array to one of {', '.join(BY_NAME)}.")
     nearest = dict.fromkeys(_SPELLINGS[match].name for match in difflib.get_close_matches(name, _SPELLINGS))
     hint = f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose from {', '.join(BY_NAME)}."
     raise AclnnError(f"Unknown dtype {text!r}. {hint}")

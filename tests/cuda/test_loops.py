@@ -126,7 +126,7 @@ def test_reductions(gpu, shape):
     operands = sc.tensor(values).to("cuda"), sc.tensor(scales).to("cuda")
     assert np.array_equal(reduced(l0.ReduceSum, *operands), (values * scales).sum(-1, keepdims=True))
     values.flat[-1] = np.nan
-    largest = reduced(l0.ReduceMax, sc.tensor(values).to("cuda")[..., ::-1], operands[1])
+    largest = reduced(l0.ReduceAbsMax, sc.tensor(values).to("cuda")[..., ::-1], operands[1])
     assert np.array_equal(largest, np.abs(values * scales).max(-1, keepdims=True), equal_nan=True)
 
 

@@ -85,7 +85,7 @@ def other_steps():
     x, scale = noise("float32", 50, 130), noise("float32", 50, 1)
     yield planned(lambda e: l0.Cast(l0.Div(x, scale, e), "hifloat8", e), noise("hifloat8", 50, 130))
     finite = sc.cast(noise("int8", 50, 130), "float32")  # whose sums are exact in any order
-    for step in (l0.ReduceMax, l0.ReduceSum):
+    for step in (l0.ReduceAbsMax, l0.ReduceSum):
         yield planned(lambda e, step=step: step(finite, e), noise("float32", 50, 1))
 
 

@@ -9,11 +9,10 @@ from softcann import dtypes
 from softcann.backends import backend_for, gpu
 from softcann.chips import NO_CHIP
 from softcann.dtypes import DType, Kind
-from softcann.errors import AclnnError
 from softcann.interop import dlpack
 from softcann.ops.copy import INPLACE_COPY
 from softcann.ops.operator import plan
-from softcann.views import ArrayInterface, Layout, View, strided
+from softcann.views import ArrayInterface, View, reinterpreted, strided
 
 _NUMPY_TYPES = {
     **{
@@ -92,40 +91,6 @@ def to_bytes(view: View) -> bytes:
     view = moved(view, "cpu")
     start, end = view.layout.reach_bytes
     return _raw(View.of(view, strided(dtypes.uint8, (end - start,), offset_bits=8 * start))).tobytes()
-
-
-def reinterpreted(layout: Layout, dtype: DType) -> Layout:
-    """The same bits as another dtype. If the widths differ, the last dim grows or shrinks."""
-    shape, strides, width = layout.shape, layout.stride_bits, dtype.bits
-    if width == layout.dtype.bits:
-        width = layout.width_bits
-    elif width != layout.width_bits:
-        *outer, length = shape or (1,)
-        if (
-            length > 1 and layout.size and strides[-1] != layout.width_bits
-        ) or length * layout.width_bits % width:
-            raise AclnnError(
-                f"To view {layout.dtype} as {dtype}, the last dim must be contiguous and hold a whole number "
-                f"of {width}-bit elements; the shape is {list(shape)}. Copy or pad the tensor."
-            )
-        shape, strides = (*outer, length * layout.width_bits // width), (*strides[:-1], width)
-    moves = [stride for length, stride in zip(shape, strides, strict=True) if length > 1]
-    if any(bits % min(width, 8) for bits in (layout.offset_bits, *moves)):
-        raise AclnnError(
-            f"These {layout.dtype} rows do not start where a {dtype} can. Copy the tensor first."
-        )
-    if width == layout.width_bits:
-        return strided(
-            dtype,
-            shape,
-            strides,
-            layout.offset_bits,
-            width,
-            layout.format,
-            layout.storage_shape,
-            layout.device,
-        )
-    return strided(dtype, shape, strides, layout.offset_bits, width, device=layout.device)
 
 
 def _is_shareable(view: View) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -13,9 +14,10 @@ from softcann.backends import backend_for, device_name
 from softcann.dtypes import DType, DTypeLike, Kind, resolve
 from softcann.errors import AclnnError
 from softcann.interop import bytes_of, dlpack, view_of
-from softcann.views import Format, Shape, View, integers, strided
+from softcann.views import Format, Shape, View, integers, reinterpreted, strided
 
 _SHOWN_AT_EACH_END = 3
+_KEYS = Integral, slice, type(None), type(...)
 
 
 class Tensor(View):
@@ -88,11 +90,19 @@ class Tensor(View):
 
     def view(self, dtype: DTypeLike) -> "Tensor":
         """The same bits as another dtype. If the widths differ, the last dim grows or shrinks."""
-        return Tensor.of(self, exports.reinterpreted(self.layout, resolve(dtype)))
+        return Tensor.of(self, reinterpreted(self.layout, resolve(dtype)))
 
     def to(self, device: object) -> "Tensor":
         """This tensor if it is on `device` ("cpu", "cuda" or "cuda:N"), otherwise a row-major copy there."""
-        return tensor(exports.moved(self, device_name(device)))
+        name = device_name(device)
+        if name == self.device or not self.format.is_private:
+            return tensor(exports.moved(self, name))
+        return Tensor.of(exports.moved(self._whole_storage(), name), replace(self.layout, device=name))
+
+    def _whole_storage(self) -> "Tensor":
+        """A blocked format spreads its values over more than the view's elements."""
+        count = max(math.prod(self.storage_shape), self.offset + self.size)
+        return Tensor.of(self, self.layout.restrided((count,), None, -self.layout.offset_bits))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -102,23 +112,43 @@ class Tensor(View):
     def __bool__(self) -> bool:
         return bool(self._readable())
 
+    def __int__(self) -> int:
+        return int(self._readable())
+
+    def __float__(self) -> float:
+        return float(self._readable())
+
+    def __complex__(self) -> complex:
+        return complex(self._readable())
+
+    def __eq__(self, other: object) -> Any:
+        """Element by element, as a NumPy array."""
+        return self._readable() == (other._readable() if isinstance(other, Tensor) else other)
+
+    def __ne__(self, other: object) -> Any:
+        return np.logical_not(self == other)
+
+    __hash__ = View.__hash__
+
     def __getitem__(self, key: Any) -> "Tensor":
         """A view, by integers, slices, None and an ellipsis."""
         keys = list(key) if isinstance(key, tuple) else [key]
-        if not all(each is None or each is ... or isinstance(each, slice | Integral) for each in keys):
+        if any(isinstance(each, bool) or not isinstance(each, _KEYS) for each in keys):
             raise TypeError(
                 "A Tensor is indexed only by integers, slices, None and an ellipsis. "
                 "To pick by a list or a mask, index numpy()."
             )
         at = next((at for at, each in enumerate(keys) if each is ...), len(keys))
         unnamed = self.ndim - sum(each is not None and each is not ... for each in keys)
-        if unnamed < 0:
-            raise IndexError(f"Too many indices for shape {self.shape}.")
+        if unnamed < 0 or keys.count(...) > 1:
+            raise IndexError(f"Too many indices or ellipses for shape {self.shape}.")
         keys[at : at + 1] = [slice(None)] * unnamed
         axes = zip(self.shape, self.layout.stride_bits, strict=True)
         shape, strides, moved_bits = [], [], 0
         for each in keys:
             length, stride = (1, 0) if each is None else next(axes)
+            if isinstance(each, Integral) and not -length <= int(each) < length:
+                raise IndexError(f"Index {each} is outside a dim of {length}; the shape is {self.shape}.")
             picked: Any = range(length)[slice(None) if each is None else each]
             if isinstance(picked, range):
                 shape.append(len(picked))
@@ -139,6 +169,8 @@ class Tensor(View):
         """A PyTorch tensor over the same memory; a copy if that is read-only or has a negative stride."""
         import torch
 
+        if self.dtype in dtypes.named("int4 uint1"):
+            raise BufferError(f"PyTorch has no packed {self.dtype}. Export view('uint8'), or cast to int8.")
         if self.device == "cpu":
             return torch.from_dlpack(self.__dlpack__())
         return torch.from_dlpack(self.__dlpack__(stream=torch.cuda.current_stream(self.device).cuda_stream))
@@ -181,8 +213,11 @@ class Tensor(View):
         return dlpack.device_of(self.layout)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        data = bytearray(self.tobytes())
-        return _unpickle, (data, self.dtype.name, self.shape, self.format.name, self.device)
+        stored, offset, storage_shape = self, 0, self.shape
+        if self.format.is_private:
+            stored, offset, storage_shape = self._whole_storage(), self.offset, self.storage_shape
+        description = self.dtype.name, self.shape, offset, self.format.name, storage_shape, self.device
+        return _unpickle, (bytearray(stored.tobytes()), *description)
 
     def __repr__(self) -> str:
         # Of a large tensor only the edges are converted, with one element between them to be left out.
@@ -205,8 +240,10 @@ class Tensor(View):
         return np.concatenate([end._edges(axis + 1) for end in ends], axis)
 
 
-def _unpickle(data: bytearray, dtype: str, shape: Shape, format: str, device: str) -> Tensor:
-    return frombuffer(data, dtype, shape, format=format, storage_shape=shape).to(device)
+def _unpickle(
+    data: bytearray, dtype: str, shape: Shape, offset: int, format: str, storage_shape: Shape, device: str
+) -> Tensor:
+    return frombuffer(data, dtype, shape, None, offset, format=format, storage_shape=storage_shape).to(device)
 
 
 def tensor(array: object) -> Tensor:

@@ -234,7 +234,7 @@ class Recoder:
         l0.ViewCopy(encoded, kernel.elements(self.output, self._target.element), kernel.executor)
 
     def _find_peaks(self, kernel: _Kernel) -> None:
-        peaks = l0.ReduceMax(l0.Abs(self._values(kernel), kernel.executor), kernel.executor)
+        peaks = l0.ReduceAbsMax(self._values(kernel), kernel.executor)
         l0.ViewCopy(peaks, kernel.per_cell(self._peaks), kernel.executor)
 
     def _sum_errors(self, kernel: _Kernel) -> None:

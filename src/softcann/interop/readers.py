@@ -3,7 +3,9 @@
 import operator
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from softcann.views import CACHE_SIZE, Layout, Shape, View, strided
 
 Fields = tuple[Layout, int, object, bool]
 
+_WRITEABLE = 0x400  # `flags.writeable` would warn about an input from broadcast_arrays
+
 
 @lru_cache(CACHE_SIZE)
 def _numpy_layout(dtype: np.dtype[Any], shape: Shape, strides: Shape) -> Layout:
@@ -27,7 +31,7 @@ def _read_numpy(array: np.ndarray[Any, Any]) -> Fields:
         _numpy_layout(array.dtype, array.shape, array.strides),
         array_address(array),
         array,
-        array.flags.writeable,
+        array.flags.num & _WRITEABLE != 0,
     )
 
 
@@ -50,9 +54,9 @@ def _read_torch(tensor: Any) -> Fields:
     try:
         layout = _torch_layout(tensor.dtype, tensor.shape, tensor.stride(), device)
         address = tensor.data_ptr()
-    except RuntimeError as error:
+    except (RuntimeError, AttributeError, TypeError) as error:  # sparse, nested or symbolic
         raise AclnnError(f"This PyTorch tensor is not strided memory ({error}). Pass a dense one.") from None
-    if not address and layout.size:
+    if address == tensor.storage_offset() * tensor.itemsize and layout.size:
         raise AclnnError("This PyTorch tensor has no data. Pass one whose storage is allocated.")
     return layout, address, tensor, not tensor.requires_grad
 
@@ -68,20 +72,27 @@ def _read_values(values: Any) -> Fields:
     """Lists, numbers and buffers, as NumPy understands them."""
     try:
         array = np.asarray(memoryview(values) if isinstance(values, bytes) else values)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise AclnnError(f"This {type(values).__name__} is not an array of numbers: {error}") from None
-    if isinstance(values, list | tuple) and array.dtype == np.float64 and (array >= 2.0**63).any():
-        # NumPy rounds integers to float64 when some need uint64 and others are plain ints.
+    if isinstance(values, list | tuple) and array.dtype == np.float64 and (abs(array) >= 2.0**53).any():
+        # NumPy rounds integers to float64 when some are uint64 and others are signed.
         exact = np.array(values, object)
-        if all(isinstance(value, int) for value in exact.flat):
-            array = exact.astype(np.uint64) if exact.min() >= 0 else exact
+        if all(isinstance(value, Integral) for value in exact.flat):
+            exact = np.vectorize(int, [object])(exact)
+            is_signed = exact.min() < 0
+            array = exact if is_signed and exact.max() >= 2**63 else exact.astype("i8" if is_signed else "u8")
     if array.dtype.kind in "OSU":
         raise AclnnError(
             f"This {type(values).__name__} is not an array of numbers that one dtype holds. "
             "Pass a Tensor, a NumPy, PyTorch, JAX or DLPack array, or a list of floats or 64-bit integers."
         )
-    # Where NumPy had to copy, writing would be lost.
-    return *_read_numpy(array)[:3], array.flags.writeable and not array.flags.owndata
+    # Anything else may be a copy, and writing to that would be lost.
+    is_shared = isinstance(array.base, memoryview) or array.base is values
+    return *_read_numpy(array)[:3], array.flags.writeable and is_shared
+
+
+def _read_masked(_: object) -> Fields:
+    raise AclnnError("A masked array would lose its mask. Pass its filled(value), or its data.")
 
 
 def _read_jax(array: Any) -> Fields:
@@ -103,6 +114,7 @@ class _Readers(dict[type, Callable[[Any], Fields]]):
     def __missing__(self, kind: type) -> Callable[[Any], Fields]:
         known: list[tuple[Any, Callable[[Any], Fields]]] = [
             (View, _read_view),
+            (getattr(sys.modules.get("numpy.ma"), "MaskedArray", ()), _read_masked),
             (np.ndarray, _read_numpy),
             (getattr(sys.modules.get("torch"), "Tensor", ()), _read_torch),
             (getattr(sys.modules.get("jax"), "Array", ()), _read_jax),
@@ -126,7 +138,7 @@ def view_of(array: object) -> View:
 
 
 def _pinned_storage(tensor: Any) -> object:
-    """A PyTorch tensor can be resized or given other memory, but a storage that NumPy has seen stays put."""
+    """A PyTorch tensor can be given other memory. Its storage cannot be resized once NumPy has seen it."""
     storage = tensor.untyped_storage()
     if storage.resizable() and tensor.is_cpu:
         torch = sys.modules["torch"]
@@ -134,9 +146,16 @@ def _pinned_storage(tensor: Any) -> object:
     return storage
 
 
-def bytes_of(buffer: object, name: str) -> tuple[View, int]:
+def bytes_of(buffer: Any, name: str) -> tuple[View, int]:
     """A view that starts at a contiguous buffer's first byte, and how many bytes there are."""
-    view = view_of(buffer) if not isinstance(buffer, int | float | list | tuple) else None
+    view = None
+    if READERS[type(buffer)] not in (_read_numpy, _read_values):
+        view = view_of(buffer)
+    elif not isinstance(buffer, np.generic) and not getattr(
+        getattr(buffer, "dtype", None), "hasobject", False
+    ):
+        with suppress(TypeError, ValueError, BufferError):
+            view = view_of(np.frombuffer(buffer, np.uint8))
     if view is None or not view.layout.is_contiguous or view.layout.offset_bits % 8:
         raise AclnnError(
             f"{name} is not one run of bytes. Pass bytes, a bytearray, an mmap or a contiguous array."

@@ -52,7 +52,7 @@ def low_bits(code: Vector, bits: int) -> Vector:
 
 
 def reduce_maximum(first: Vector, second: Vector) -> Vector:
-    """Of float32 values that are not negative, whose codes are then in order, with NaN on top."""
+    """The greater float32 magnitude. Without their signs the codes are in order, with NaN on top."""
     return absolute(first).at_least(absolute(second))
 
 

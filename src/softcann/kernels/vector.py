@@ -21,7 +21,7 @@ class Type(NamedTuple):
 
 
 BOOL, U8, U16, U32, U64 = (Type("u", bits) for bits in (1, 8, 16, 32, 64))
-S8, S16, S32, S64 = (Type("s", bits) for bits in (8, 16, 32, 64))
+S16, S32, S64 = (Type("s", bits) for bits in (16, 32, 64))
 F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
 SCALAR = 0  # the lane count of a value that is no vector
 

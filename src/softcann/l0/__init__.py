@@ -4,7 +4,7 @@ Each takes an executor last, adds a step to its plan and returns a tensor. Nothi
 executor runs, and all the steps that lead to one `ViewCopy` become one kernel.
 """
 
-from softcann.l0.arithmetic import Abs, Add, Div, Mul, ReduceMax, ReduceSum, Sub
+from softcann.l0.arithmetic import Abs, Add, Div, Mul, ReduceAbsMax, ReduceSum, Sub
 from softcann.l0.elementwise import Cast, CastOnlyForConvBackward, Ceil, Floor, Round, Trunc
 from softcann.l0.filling import Fill, OnesLike, ZerosLike
 from softcann.l0.movement import Contiguous, Expand, ViewCopy
@@ -25,7 +25,7 @@ __all__ = [
     "Floor",
     "Mul",
     "OnesLike",
-    "ReduceMax",
+    "ReduceAbsMax",
     "ReduceSum",
     "Round",
     "Sub",

@@ -62,9 +62,9 @@ def _reduced(name: str, reduction: Reduction, x: Any, executor: Executor) -> Val
     return routed(name, replace(gathered(value, value.layout), layout=layout, reduction=reduction), executor)
 
 
-def ReduceMax(x: Any, executor: Executor) -> Value:
+def ReduceAbsMax(x: Any, executor: Executor) -> Value:
     """The largest magnitude along the last dim, which becomes 1. NaN wins. Only ViewCopy may follow."""
-    return _reduced("ReduceMax", reduce_maximum, x, executor)
+    return _reduced("ReduceAbsMax", reduce_maximum, x, executor)
 
 
 def ReduceSum(x: Any, executor: Executor) -> Value:

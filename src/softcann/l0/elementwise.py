@@ -23,9 +23,12 @@ def Cast(x: Any, dtype: DTypeLike, executor: Executor, *, saturate: bool = False
         return x
     unit = cast_unit(chip, value.dtype, target)
     if unit is Unit.REFUSED:
-        others = (other for other in BY_NAME.values() if other is not value.dtype)
-        reachable = listed(other for other in others if cast_unit(chip, value.dtype, other) is not unit)
-        remedy = f"Go through one of {reachable}; `softcann route` finds a way." if reachable else "Keep it."
+        stops = listed(
+            stop
+            for stop in BY_NAME.values()
+            if unit not in (cast_unit(chip, value.dtype, stop), cast_unit(chip, stop, target))
+        )
+        remedy = f"Go through one of {stops}." if stops else "`softcann route` shows a longer way, if any."
         raise refusal(f"Cast: there is no route from {value.dtype} to {target}. {remedy}")
     return _converted("Cast", value, target, unit, saturate, executor)
 

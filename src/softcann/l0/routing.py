@@ -23,7 +23,7 @@ DOCUMENTED_AICORE = {
 INFERRED_AICORE = {
     "Contiguous": _STRIDING,
     **dict.fromkeys(("Floor", "Trunc", "Round", "Abs", "Add", "Sub", "Mul", "Div"), _ROUNDING),
-    **dict.fromkeys(("ReduceMax", "ReduceSum"), _ROUNDING),
+    **dict.fromkeys(("ReduceAbsMax", "ReduceSum"), _ROUNDING),
     **dict.fromkeys(("OnesLike", "Fill"), _BROADCASTING),
 }
 _AICORE = DOCUMENTED_AICORE | INFERRED_AICORE

@@ -25,6 +25,8 @@ def _write(self: l0.Value, size: Shape, out: l0.Value, executor: l0.Executor) ->
     if executor.plan.chip.is_real and -1 in size:
         raise AclnnError(f"size {list(size)} has a -1, which CANN does not take. Pass the real dim.")
     size = expanded_shape(self.shape, size)
+    if min(size, default=0) < 0:
+        raise AclnnError(f"size {list(size)} has a negative dim. A -1 can only keep a dim that self has.")
     if not broadcasts(self.shape, size):
         raise AclnnError(
             f"self has shape {list(self.shape)}, which does not expand to size {list(size)}. "

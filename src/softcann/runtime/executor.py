@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 
 from softcann.backends import gpu
 from softcann.chips import ChipLike, Unit, current_chip, find_chip
@@ -10,7 +11,7 @@ from softcann.errors import AclnnError, Status
 from softcann.interop import view_of
 from softcann.runtime.plan import Plan
 from softcann.runtime.steps import RECORDS, Step
-from softcann.runtime.streams import Stream
+from softcann.runtime.streams import Stream, check_stream
 from softcann.runtime.values import Value, argument
 from softcann.views import Layout, View
 
@@ -32,8 +33,10 @@ class Executor:
 
     __slots__ = ("_token", "arrays", "is_repeatable", "is_spent", "plan", "views")
 
-    def __init__(self, chip: ChipLike = "current", threads: int | None = None) -> None:
-        self.plan = Plan(current_chip() if chip == "current" else find_chip(chip), threads=threads)
+    def __init__(self, chip: ChipLike = None, threads: int | None = None) -> None:
+        if threads is not None and not (isinstance(threads, Integral) and threads > 0):
+            raise AclnnError(f"threads is {threads!r}. Pass a whole number from 1 up, or None for all.")
+        self.plan = Plan(current_chip() if chip is None else find_chip(chip), threads=threads)
         self.arrays: list[object] = []  # as the caller passed them
         self.views: list[View] = []
         self.is_repeatable = self.is_spent = False
@@ -86,7 +89,15 @@ class Executor:
         if not slots:
             raise AclnnError("The executor does not use this tensor. Pass the object that phase 1 was given.")
         layout = self.views[slots[0]].layout
-        start, end = layout.reach_bytes
+        # A pass over a blocked format covers the whole storage, which is more than the view.
+        used = [
+            each
+            for fused in self.plan.passes
+            for slot, each in zip(fused.slots, fused.job.layouts, strict=True)
+            if slot in slots
+        ]
+        starts, ends = zip(*(each.reach_bytes for each in (layout, *used)), strict=True)
+        start, end = min(starts), max(ends)
         if start < 0 or end > size_bytes or memory.layout.device != layout.device:
             raise AclnnError(
                 f"The tensor spans bytes {start} to {end} from its address on {layout.device}, but the new "
@@ -101,6 +112,8 @@ class Executor:
         """Phase 2: run now, or queue on a stream. This spends an executor that is not repeatable."""
         if self.is_spent:
             raise _spent_error()
+        if stream is not None:
+            check_stream(stream)
         plan, views = self.plan, self.views
         if not self.is_repeatable:
             self.destroy()

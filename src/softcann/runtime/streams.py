@@ -41,7 +41,7 @@ class _Worker:
         self.queue: SimpleQueue[_Task | _Mark | None] = SimpleQueue()
         self.unfinished: set[_Task | _Mark] = set()
         self.turn = threading.Lock()  # held by whichever thread is doing the stream's work
-        self.failures: list[Exception] = []
+        self.failures: list[BaseException] = []
         self.is_orphaned = False
         self.thread = threading.Thread(target=self._serve, name="softcann stream", daemon=True)
         self.thread.start()
@@ -56,7 +56,7 @@ class _Worker:
                     continue
                 try:
                     entry.work()
-                except Exception as error:
+                except BaseException as error:  # sys.exit too, which would end this thread
                     self.failures = self.failures or [error]
                 del entry.work  # which holds tensors
                 self.unfinished.discard(entry)
@@ -73,9 +73,9 @@ _workers: weakref.WeakSet[_Worker] = weakref.WeakSet()
 
 
 def _finish_queued_work() -> None:
-    for worker in list(_workers):
-        worker.stop()
-        worker.thread.join()
+    """Work may queue more, and so may later exit handlers: the threads are left running."""
+    while any(worker.unfinished for worker in list(_workers)):
+        time.sleep(0.001)
 
 
 def _orphan_workers() -> None:
@@ -138,7 +138,13 @@ class Stream:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the queued work, at most `timeout` seconds, and say whether it is done."""
-        return self.query() or self._mark().wait(timeout)
+        if self.query():
+            return True
+        if threading.current_thread() is self._worker.thread:
+            raise AclnnError(
+                "Work on a stream cannot wait for that stream. Submit what follows as more work."
+            )
+        return self._mark().wait(timeout)
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for the queued work, at most `timeout` seconds, and raise its first failure."""
@@ -153,6 +159,11 @@ class Stream:
             self.submit(mark.wait)
 
 
+def check_stream(stream: object) -> None:
+    if not isinstance(stream, Stream | None):
+        raise AclnnError(f"stream is {stream!r}. Pass a softcann.Stream, or None to act at once.")
+
+
 class Event:
     """A point in a stream. One that was never recorded counts as reached."""
 
@@ -161,8 +172,7 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> None:
         """Mark the end of the work queued so far; with no stream, this moment."""
-        if not isinstance(stream, Stream | None):
-            raise AclnnError(f"stream is {stream!r}. Pass a softcann.Stream, or None for this moment.")
+        check_stream(stream)
         self._mark = stream._mark() if stream else _Mark(set())
 
     def query(self) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from softcann.dtypes import DType
 from softcann.errors import AclnnError, Status
 from softcann.kernels.arithmetic import low_bits
-from softcann.kernels.expression import Apply, Expression, Input, Reduction, renumber
+from softcann.kernels.expression import Expression, Input, Reduction, apply, renumber
 from softcann.kernels.vector import Vector
 from softcann.views import Format, Layout, Shape
 
@@ -52,7 +52,7 @@ def argument(slot: int, layout: Layout, epoch: int, token: object) -> Value:
     """One of the caller's tensors, as it is after `epoch` passes."""
     expression: Expression = Input(0)
     if layout.width_bits > layout.dtype.bits:
-        expression = Apply(low_bits, (expression,), (layout.dtype.bits,), is_idempotent=True)
+        expression = apply(low_bits, (expression,), (layout.dtype.bits,), True)
     return Value(layout, expression, (Load(slot, layout, epoch),), token, slot)
 
 
@@ -78,7 +78,7 @@ def mapped(
     loads: dict[Load, int] = {}
     expressions = []
     for operand in (gathered(operand, layout) for operand in operands):
-        indices = [loads.setdefault(load, len(loads)) for load in operand.loads]
+        indices = tuple(loads.setdefault(load, len(loads)) for load in operand.loads)
         expressions.append(renumber(operand.expression, indices))
-    expression = Apply(function, tuple(expressions), parameters, is_idempotent)
+    expression = apply(function, tuple(expressions), parameters, is_idempotent)
     return Value(layout, expression, tuple(loads), operands[0].token)

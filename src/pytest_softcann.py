@@ -1,14 +1,14 @@
-"""A pytest plugin, loaded wherever softcann is installed: the `chip` fixture."""
+"""The `chip` fixture. pytest loads it in every run, so softcann is imported only for a test that asks."""
 
 from collections.abc import Iterator
 
 import pytest
 
-from softcann.chips import CHIPS, use_chip
 
-
-@pytest.fixture(params=[each.name for each in CHIPS])
+@pytest.fixture(params=["910A", "310P", "610Lite", "910B", "950"])
 def chip(request: pytest.FixtureRequest) -> Iterator[str]:
     """Run the test once under each chip, whose name it receives."""
+    from softcann import use_chip
+
     with use_chip(request.param):
         yield request.param
