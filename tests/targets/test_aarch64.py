@@ -178,5 +178,5 @@ def test_the_hand_off_orders_memory_and_calls_only_python():
     text = llvm.assembly(module, ARM)
     # Every read-modify-write both acquires and releases, and flags are read with acquire.
     assert set(re.findall(r"\b(ld[a]?xr|st[l]?xr|ldar)\b", text)) == {"ldaxr", "stlxr", "ldar"}
-    assert set(re.findall(r"\bbl\s+(\w+)", text)) <= {*pool.PYTHON_SYMBOLS, "take_units"}
+    assert all(name.startswith(("PyThread_", "take_units")) for name in re.findall(r"\bbl\s+(\w+)", text))
     assert re.search(r"\bmsr\s+FPCR", text)

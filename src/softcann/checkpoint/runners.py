@@ -47,7 +47,7 @@ def connect(address: str) -> "closing[Any]":
     try:
         from distributed import Client
     except ImportError:
-        raise CheckpointError("--scheduler needs Dask: pip install 'softcann[dask]'") from None
+        raise CheckpointError("--scheduler needs Dask. Install the extra softcann[dask].") from None
     if not address.strip():  # Dask would start a cluster of its own
         raise CheckpointError("--scheduler is empty. Give the scheduler's address, as in tcp://HOST:8786.")
     try:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from softcann.backends.cpu import array_address
+from softcann.backends.cpu import array_reader
 from softcann.dtypes import float4_e2m1, resolve
 from softcann.errors import AclnnError, Status
 from softcann.interop import dlpack
@@ -18,21 +18,13 @@ from softcann.views import CACHE_SIZE, Layout, Shape, View, strided
 
 Fields = tuple[Layout, int, object, bool]
 
-_WRITEABLE = 0x400  # `flags.writeable` would warn about an input from broadcast_arrays
+
+def _numpy_layout(array: np.ndarray[Any, Any]) -> Layout:
+    stride_bits = tuple(8 * stride for stride in array.strides)
+    return strided(resolve(array.dtype), array.shape, stride_bits, 0, 8 * array.itemsize)
 
 
-@lru_cache(CACHE_SIZE)
-def _numpy_layout(dtype: np.dtype[Any], shape: Shape, strides: Shape) -> Layout:
-    return strided(resolve(dtype), shape, tuple(8 * stride for stride in strides), 0, 8 * dtype.itemsize)
-
-
-def _read_numpy(array: np.ndarray[Any, Any]) -> Fields:
-    return (
-        _numpy_layout(array.dtype, array.shape, array.strides),
-        array_address(array),
-        array,
-        array.flags.num & _WRITEABLE != 0,
-    )
+_read_numpy: Callable[[Any], Fields] = array_reader(_numpy_layout)
 
 
 @lru_cache(CACHE_SIZE)
@@ -91,6 +83,12 @@ def _read_values(values: Any) -> Fields:
     return *_read_numpy(array)[:3], array.flags.writeable and is_shared
 
 
+def _read_float(value: float) -> Fields:
+    """The same for the usual scalar, which needs none of those checks."""
+    layout, address, owner, _ = _read_numpy(np.array(value))
+    return layout, address, owner, False
+
+
 def _read_masked(_: object) -> Fields:
     raise AclnnError("A masked array would lose its mask. Pass its filled(value), or its data.")
 
@@ -124,7 +122,7 @@ class _Readers(dict[type, Callable[[Any], Fields]]):
         return self.setdefault(kind, next(reader for base, reader in known if issubclass(kind, base)))
 
 
-READERS = _Readers()
+READERS = _Readers({float: _read_float})
 
 
 def view_of(array: object) -> View:

@@ -4,7 +4,7 @@ import math
 
 from softcann.dtypes import DType, Kind, float16, float64, int32, int64, uint8, uint16, uint32
 from softcann.kernels.floats import code_type, round_to_odd
-from softcann.kernels.vector import F32, F64, S32, U8, U64, Type, Vector, where
+from softcann.kernels.vector import F32, F64, S32, U64, Type, Vector, where
 
 
 def decode(code: Vector, dtype: DType) -> Vector:
@@ -65,16 +65,19 @@ def _to_float64(value: Vector) -> Vector:
 def from_float(value: Vector, source: DType, target: DType, saturate: bool) -> Vector:
     """Truncate, clamp to the integer that the hardware converts to, and wrap that into `target`."""
     if saturate or target.bits >= 32:
-        clamp = target
-    elif target is uint16 or (target is uint8 and source is float64):
-        clamp = uint32
-    elif target is uint8 and source is not float16:
-        # Through int64. A float32 past int32 is a multiple of 256, so only int64's upper limit shows.
-        low_byte = where(value.intrinsic("fabs") < 2.0**31, value.to(S32), 0)
-        return where(value >= float(int64.integer_range[1]), -1, low_byte).to(U8)
-    else:
-        clamp = int32
-    return encode(_truncate(value, clamp), target, saturate=False)
+        return encode(_truncate(value, target), target, saturate=False)
+    if target is uint16 or (target is uint8 and source is float64):
+        return encode(_truncate(value, uint32), target, saturate=False)
+    # The rest go through int32, or uint8 through int64. The lower limit's low bits are zeros, as are those
+    # of a float32 past int32, and the upper limit's are ones.
+    clamp = int64 if target is uint8 and source is not float16 else int32
+    integer = where(value >= float(clamp.integer_range[1] + 1), -1, _int32_or_zeros(value))
+    return encode(integer, target, saturate=False)
+
+
+def _int32_or_zeros(value: Vector) -> Vector:
+    """Towards zero. NaN and values out of range give an integer whose low 31 bits are clear."""
+    return where(value.intrinsic("fabs") < 2.0**31, value.to(S32), 0)
 
 
 def _truncate(value: Vector, dtype: DType) -> Vector:

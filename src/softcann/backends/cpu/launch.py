@@ -1,16 +1,12 @@
-"""From Python to a kernel, through built-in functions that are themselves traced and compiled.
+"""From Python to a kernel: a launch is a built-in function, bound to a table that describes the job."""
 
-A ctypes call costs several times what a small cast does. A launch is therefore a real built-in function,
-bound to a table of 64-bit words that describes the job.
-"""
-
-import ctypes
 from array import array
 from collections.abc import Callable
 from typing import Any
 
 from softcann.backends import llvm
 from softcann.backends.cpu import pool
+from softcann.backends.cpu.builtin import ANY_ARGUMENTS, compile_builtins
 from softcann.backends.cpu.threads import STATE, get_num_threads
 from softcann.backends.cpu.tiling import Piece, plan_loops
 from softcann.backends.job import Job
@@ -29,18 +25,6 @@ _STINT_ELEMENTS = 1 << 28  # between two chances for Ctrl-C
 # bytes start and end, and the distance from the output's address at which it may run in place.
 _KERNEL, _UNITS, _STINT, _CLAIM, _THREADS, _UNLOCKS, _CHECKED, _RANGES = range(8)
 _NEVER = 1 << 62
-
-_PYTHON_SYMBOLS = (
-    "PyBool_FromLong",
-    "PyBytes_AsString",
-    "PyErr_CheckSignals",
-    "PyEval_RestoreThread",
-    "PyEval_SaveThread",
-    "PyLong_AsVoidPtr",
-    "PyLong_FromVoidPtr",
-    *pool.PYTHON_SYMBOLS,
-)
-_METH_O, _METH_FASTCALL = 0x08, 0x80
 
 
 def _launch(function: Function) -> None:
@@ -83,47 +67,15 @@ def _launch(function: Function) -> None:
     function.finish(function.invoke("PyBool_FromLong", function.constant(1), result=S64))
 
 
-def _array_address(function: Function) -> None:
-    # NumPy's ABI puts an array's data pointer straight after the object header.
-    data = function.load(function.arguments[1] + object.__basicsize__)
-    function.finish(function.invoke("PyLong_FromVoidPtr", data, result=S64))
-
-
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("documentation", ctypes.c_char_p),
-    )
-
-
-def _compile_builtins() -> list[_MethodDefinition]:
+def _trace() -> Any:
     target = llvm.native_target()
     module = new_module(target)
     pool.add_pool(module, target, STATE)
     _launch(Function(module, target, "launch", 3, returns=True))
-    _array_address(Function(module, target, "array_address", 2, returns=True))
-    symbols = {
-        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _PYTHON_SYMBOLS
-    }
-    launch, address = llvm.load(module, "launch", "array_address", target=target, symbols=symbols)
-    definitions = [
-        _MethodDefinition(b"launch", launch, _METH_FASTCALL),
-        _MethodDefinition(b"address", address, _METH_O),
-    ]
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definitions))  # built-ins point into them, to the very end
-    return definitions
+    return module
 
 
-_LAUNCH, _ARRAY_ADDRESS = _compile_builtins()
-_bind = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.POINTER(_MethodDefinition), ctypes.py_object, ctypes.c_void_p
-)(("PyCFunction_NewEx", ctypes.pythonapi))
-
-array_address: Callable[[Any], int] = _bind(_ARRAY_ADDRESS, None, None)
-"""The data pointer of a NumPy array. Nothing else may be passed."""
-
+(_bind_launch,) = compile_builtins(_trace(), launch=ANY_ARGUMENTS)
 _kernels: dict[Loop, int] = {}
 
 
@@ -170,7 +122,7 @@ def _bind_piece(job: Job, piece: Piece) -> Callable[..., bool]:
     for layout in checked:
         table.extend([*layout.reach_bytes, _in_place_distance(job, layout)])
     table.extend(piece.schedule.words())
-    return _bind(_LAUNCH, table.tobytes(), None)  # type: ignore[no-any-return]
+    return _bind_launch(table.tobytes())
 
 
 def prepare(job: Job) -> Callable[..., bool]:

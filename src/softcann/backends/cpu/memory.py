@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from softcann.backends.cpu.launch import array_address
+from softcann.backends.cpu.ndarrays import array_address
 from softcann.views import Layout
 
 _BYTE = np.dtype(np.uint8)

@@ -31,14 +31,6 @@ STATE_BYTES = _SLOTS + MAXIMUM_THREADS * 2 * _LINE
 _AWAKE, _CALLED, _ASLEEP = range(3)
 _SPINS = 4000  # about 100 microseconds
 
-PYTHON_SYMBOLS = (
-    "PyThread_allocate_lock",
-    "PyThread_acquire_lock",
-    "PyThread_acquire_lock_timed",
-    "PyThread_release_lock",
-    "PyThread_start_new_thread",
-)
-
 
 class _PoolFunction(Function):
     def __init__(self, module: Any, target: Target, state: int, name: str, arguments: int) -> None:
