@@ -26,7 +26,8 @@ def lookup_traced(table: Vector, index: Vector) -> Vector:
     """The same for U8 or U16 entries that were traced from constants, which LLVM folds into a table."""
     if table.type == U8:
         return _shuffle_bytes(table, table.lanes, index)
-    low, high = (_shuffle_bytes(plane.to(U8), table.lanes, index) for plane in (table, table >> 8))
+    planes = (table.view(U8).shuffle(range(start, 2 * table.lanes, 2)) for start in (0, 1))
+    low, high = (_shuffle_bytes(plane, table.lanes, index) for plane in planes)
     return interleave(low, high).view(U16)
 
 

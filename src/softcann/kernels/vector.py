@@ -181,9 +181,24 @@ class Vector:
             name = f"fpto{type.kind}i"
         elif type.is_float:
             name = f"{source.kind}itofp"
+        elif self._narrows_by_permutes(type):
+            return self._low_half().to(type)
         else:
             name = "trunc" if type.bits < source.bits else "sext" if source.kind == "s" else "zext"
         return self._new(getattr(self.emitter.builder, name)(self.llvm, llvm_type(type, self.lanes)), type)
+
+    def _narrows_by_permutes(self, type: Type) -> bool:
+        """AVX-512 narrows one register at a time, and must then join the results. A permute takes two."""
+        target = self.emitter.target
+        spans_registers = self.lanes * self.type.bits > target.vector_bits
+        return 8 <= type.bits < self.type.bits and spans_registers and target.shuffle_entries == 128
+
+    def _low_half(self) -> "Vector":
+        half = Type("u", self.type.bits // 2)
+        lanes = self.emitter.target.vector_bits // half.bits
+        registers = [register.fenced() for register in split(self.view(half), lanes)]
+        pairs = zip(registers[::2], registers[1::2], strict=True)
+        return concatenate([first.shuffle(range(0, 2 * lanes, 2), second).fenced() for first, second in pairs])
 
     def view(self, type: Type) -> "Vector":
         """The same bits as lanes of another type, more or fewer of them if its width differs."""
