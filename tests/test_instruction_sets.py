@@ -22,5 +22,5 @@ def test_same_bits_as_on_the_host(level):
         "(values and not chip) or random_layouts or every_length or overlapping or (larger and float32)"
     )
     options = ["-k", selection, "-q", "-p", "no:cacheprovider"]
-    files = [TESTS / "test_values.py", TESTS / "test_layouts.py"]
+    files = [TESTS / "test_values.py", TESTS / "test_layouts.py", TESTS / "test_streaming_stores.py"]
     python("-m", "pytest", *files, *options, SOFTCANN_TARGET=level, SOFTCANN_TEST_EFFORT="0.2")

@@ -197,12 +197,12 @@ def test_threads_never_share_a_byte(memory, dtype, threads):
     ids=repr,
 )
 def test_outputs_larger_than_the_cache(memory, operation, offset, misalignment):
-    """Past 32 MB stores bypass the cache, which needs alignment that the view may not have."""
-    length = 34 * 2**23 // BITS[operation.target] + 5
+    """Past 64 MiB stores bypass the cache, which needs alignment that the view may not have."""
+    length = 65 * 2**23 // (BITS[operation.target] + BITS[operation.source] * (operation.name == "cast")) + 5
     check(memory, operation, [length], [1], [1], (0, offset), misalignments=(0, misalignment))
 
 
 def test_rows_and_in_place_larger_than_the_cache(memory):
-    check(memory, cast("float16", "float32"), [3001, 2999], [2999, 1], [3002, 1])
-    check(memory, cast("float16", "float32"), [3001, 2999], [1, 3001], [2999, 1])
+    check(memory, cast("float16", "float32"), [2801, 4099], [4099, 1], [4102, 1])
+    check(memory, cast("float16", "float32"), [2801, 4099], [1, 2801], [4099, 1])
     check(memory, cast("float32", "int32"), [9_000_001], [1], [1], (1, 1), shared=True)

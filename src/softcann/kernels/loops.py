@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 from softcann.kernels.expression import Expression, Reduction, evaluate
 from softcann.kernels.function import Function, new_module
+from softcann.kernels.staging import LINE_BYTES, Stage
 from softcann.kernels.target import Target
 from softcann.kernels.tiles import Access, Tile
-from softcann.kernels.vector import BOOL, S32, Vector, split, where
+from softcann.kernels.vector import BOOL, S32, Operand, Vector, split, where
 
 ROW, COLUMN = 0, 1  # the tile's first two axes; any others are short axes that it holds whole
-LINE_BYTES = 64
 
 
 class Loop(NamedTuple):
@@ -33,6 +33,7 @@ class Loop(NamedTuple):
     in_place: int | None = None  # the input that is the output, if elements must be written only once
     aligns: bool = False  # rows are long enough to gain from storing whole cache lines
     streams: bool = False  # stores that are aligned go past the cache
+    staged_bytes: int = 0  # a block's width, if its rows go past the cache by way of a `Stage`
     prefetch_bytes: int = 0  # how far ahead of each access to start fetching, for data beyond the cache
 
     @property
@@ -95,14 +96,14 @@ class _Kernel:
             ]
             for operand, access in enumerate(loop.accesses)
         ]
-        self.lengths, self.origins = self._locate_block(function.arguments[2])
+        self._locate_block(function.arguments[2])
 
     def _operand_word(self, operand: int, index: int) -> Vector:
         at = _OPERANDS + operand * (1 + len(self.loop.tile)) + index
         return self.function.word(self.function.arguments[0], at)
 
-    def _locate_block(self, unit: Vector) -> tuple[list[Vector], list[Vector]]:
-        """A unit's rows and columns, and each operand's position at its start."""
+    def _locate_block(self, unit: Vector) -> None:
+        """Find a unit's rows and columns, and each operand's position at its start."""
         function, schedule, operands = self.function, self.function.arguments[0], len(self.tiles)
         cursors = [function.variable(0), function.variable(0)]
         cursors += [function.variable(self._operand_word(operand, 0)) for operand in range(operands)]
@@ -114,18 +115,21 @@ class _Kernel:
             remaining.set(remaining.get() // count)
             for number, cursor in enumerate(cursors, 1):
                 cursor.set(cursor.get() + index * function.word(schedule, at + number))
-        lengths = []
+        self.lengths: list[Vector] = []
+        self.origins = [cursor.get() for cursor in cursors[2:]]
         for side in (ROW, COLUMN):
             left = function.word(schedule, _LENGTHS + side) - cursors[side].get()
             block = function.word(schedule, _BLOCK + side)
-            lengths.append(where(left < block * 2, left, block))
-        return lengths, [cursor.get() for cursor in cursors[2:]]
+            self.lengths.append(where(left < block * 2, left, block))
+        self.is_leftmost, self.is_rightmost = cursors[COLUMN].get().equals(0), left < block * 2
 
     @contextmanager
-    def _sweep(self, side: int, first_step: Vector | None = None) -> Iterator[tuple[Vector, Vector]]:
+    def _sweep(
+        self, side: int, first_step: Vector | None = None, beyond: Operand = 0
+    ) -> Iterator[tuple[Vector, Vector]]:
         """Each tile's index along one side, and how many of its leading elements were done before."""
         function, extent = self.function, self.loop.tile[side]
-        last = self.lengths[side] - extent
+        last = self.lengths[side] + beyond - extent
         cursor, done = function.variable(0), function.variable(0)
         following = function.variable(first_step or extent)
         with function.loop() as leave_if:
@@ -150,6 +154,8 @@ class _Kernel:
             }
             if self.loop.reduction:
                 self._reduce_row(self.loop.reduction, starts, fixed)
+            elif self.loop.staged_bytes:
+                self._stage_row(starts, fixed)
             else:
                 self._write_row(starts, fixed, rows_done)
         self.function.finish()
@@ -206,13 +212,24 @@ class _Kernel:
             places = list(output.addresses(self.bases[0], position, self.strides[0]))
             values = output.arrange(results)
             streams = function.constant(0, BOOL)
-            if loop.streams and function.target.is_x86 and output.is_dense:
+            if loop.streams and output.is_dense:
                 streams = self._may_stream([address for address, _ in places], values[0])
                 with function.when(streams):
                     output.store(places, values, streaming=True)
             with function.when(~streams):
                 self._prefetch(places)
                 output.store(places, values)
+
+    def _stage_row(self, starts: Sequence[Vector], fixed: dict[int, list[Vector]]) -> None:
+        loop, output, (row_stride, element_bytes) = self.loop, self.tiles[0], self.strides[0]
+        stage = Stage(self.function, loop.tile[ROW], loop.staged_bytes)
+        strides = row_stride.like(stage.pitch_bytes), element_bytes
+        line = element_bytes.like(LINE_BYTES) // element_bytes
+        with self._sweep(COLUMN, beyond=where(self.is_rightmost, 0, line)) as (column, _):
+            places = list(output.addresses(stage.address, column * element_bytes, strides))
+            output.store(places, output.arrange(self._compute(starts, fixed, column)[1]))
+        size_bytes = self.lengths[COLUMN] * element_bytes
+        stage.flush(self.bases[0] + starts[0], row_stride, size_bytes, self.is_leftmost, self.is_rightmost)
 
     def _may_stream(self, addresses: Sequence[Vector], register: Vector) -> Vector:
         is_aligned = (reduce(operator.or_, addresses) & register.lanes * register.type.bits // 8 - 1).equals(

@@ -198,7 +198,9 @@ class Vector:
         lanes = self.emitter.target.vector_bits // half.bits
         registers = [register.fenced() for register in split(self.view(half), lanes)]
         pairs = zip(registers[::2], registers[1::2], strict=True)
-        return concatenate([first.shuffle(range(0, 2 * lanes, 2), second).fenced() for first, second in pairs])
+        return concatenate(
+            [first.shuffle(range(0, 2 * lanes, 2), second).fenced() for first, second in pairs]
+        )
 
     def view(self, type: Type) -> "Vector":
         """The same bits as lanes of another type, more or fewer of them if its width differs."""

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from softcann.backends.job import Axis
-from softcann.kernels.loops import COLUMN, LINE_BYTES, ROW
+from softcann.kernels.loops import COLUMN, ROW
+from softcann.kernels.staging import LINE_BYTES
 from softcann.kernels.target import Target
 from softcann.kernels.tiles import Access
 

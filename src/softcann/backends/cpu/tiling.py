@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from softcann.backends.cpu.geometry import SMALL_ELEMENTS, Roles, assign_roles, choose_geometry, power_of_two
 from softcann.backends.job import Axis, Job
-from softcann.kernels.loops import COLUMN, LINE_BYTES, ROW, Loop, Schedule
+from softcann.kernels.loops import COLUMN, ROW, Loop, Schedule
+from softcann.kernels.staging import LINE_BYTES
 from softcann.kernels.target import Target
 
 _UNIT_BYTES = 32 << 10  # the least in a unit; large jobs have larger ones
@@ -15,6 +16,7 @@ _BEYOND_CACHE_BYTES = 40 << 20  # from here it pays to prefetch
 _STREAMING_BYTES = 64 << 20  # and from here, to write lines without reading them first
 _PREFETCH_BYTES = 4096
 _STREAMING_RUN_BYTES = 16 << 10
+_STAGED_BYTES = 512  # a staged block's width in the output; it reads runs twice as long
 
 
 class Piece(NamedTuple):
@@ -60,13 +62,27 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
     loop = loop._replace(aligns=elements >= SMALL_ELEMENTS and block[COLUMN] >= 8 * tile[COLUMN])
     if footprint_bytes >= _BEYOND_CACHE_BYTES:
         loop = loop._replace(prefetch_bytes=_PREFETCH_BYTES if roles.transposed is None else 2 * LINE_BYTES)
-    if footprint_bytes >= _STREAMING_BYTES:
-        # A run's ragged ends are written through the cache, which stalls the streaming stores nearby.
-        loop = loop._replace(
-            streams=block[COLUMN] * roles.tiled[COLUMN].strides[0] >= 8 * _STREAMING_RUN_BYTES
-        )
+    if footprint_bytes >= _STREAMING_BYTES and target.is_x86:
+        loop, block = _streamed(loop, roles, block, target)
     shares_bytes = accesses[0].is_shifted or accesses[0].phase or job.output.overlaps_itself
     return Piece(loop, _schedule(loop, roles, offsets, block), footprint_bytes, not shares_bytes)
+
+
+def _streamed(
+    loop: Loop, roles: Roles, block: tuple[int, int], target: Target
+) -> tuple[Loop, tuple[int, int]]:
+    """Write past the cache where that pays. Ragged ends go through it, and stall the stores nearby."""
+    rows, columns = roles.tiled[ROW], roles.tiled[COLUMN]
+    run_bytes = block[COLUMN] * columns.strides[0] // 8
+    if [access.strides for access in loop.accesses] == [(None, 1), (1, None)]:  # a plain transpose
+        output_bits, input_bits = (access.width_bits for access in loop.accesses)
+        staged = min(rows.length, 16 * _STAGED_BYTES // input_bits), 8 * _STAGED_BYTES // output_bits
+        if input_bits <= min(output_bits, 16) and output_bits >= 8 and columns.length >= 8 * staged[COLUMN]:
+            return loop._replace(staged_bytes=_STAGED_BYTES), staged
+        # A wide input is better read a few rows at a time. Tiles can still stream if they are whole lines.
+        if target.vector_bits == 8 * LINE_BYTES and rows.strides[0] % target.vector_bits == 0:
+            return loop._replace(streams=True), block
+    return loop._replace(streams=run_bytes >= _STREAMING_RUN_BYTES), block
 
 
 def _size_block(loop: Loop, roles: Roles, elements: int, footprint_bytes: int) -> tuple[int, int]:

@@ -1,0 +1,49 @@
+"""Streaming a transposed result past the cache.
+
+Streaming stores must fill whole cache lines, but a tile's rows start at a different place in a line each. So
+a strip of tiles is gathered on the stack, and its rows are then copied out a line at a time.
+"""
+
+from softcann.kernels.function import WORD_BYTES, Function
+from softcann.kernels.vector import U8, Vector, where
+
+LINE_BYTES = 64
+
+
+class Stage:
+    """Room for `rows` rows of a block that is `block_bytes` wide. The last block may be twice that."""
+
+    def __init__(self, function: Function, rows: int, block_bytes: int) -> None:
+        self._function, self._rows = function, rows
+        self.pitch_bytes = 2 * block_bytes + LINE_BYTES  # an odd count of lines, so rows share no cache set
+        start = function.reserve((rows * self.pitch_bytes + LINE_BYTES) // WORD_BYTES)
+        self.address = start + (LINE_BYTES - 1) & -LINE_BYTES
+
+    def flush(
+        self, output: Vector, stride_bytes: Vector, size_bytes: Vector, is_first: Vector, is_last: Vector
+    ) -> None:
+        """Write each line that starts in a row's `size_bytes`.
+
+        Every block but the last has staged one line more than that, so only the two ends of the output's
+        rows are ragged.
+        """
+        function = self._function
+        with function.count(0, self._rows) as row:
+            source, target = self.address + row * self.pitch_bytes, output + row * stride_bytes
+            last_start = size_bytes - LINE_BYTES
+            skipped = row.like(0) - target & LINE_BYTES - 1
+            lines = (where(is_last, size_bytes, size_bytes + (LINE_BYTES - 1)) - skipped) // LINE_BYTES
+            with function.when(is_first & skipped.differs(0)):
+                self._copy_line(target, source, streaming=False)
+            with function.count(0, lines) as line:
+                at = skipped + line * LINE_BYTES
+                self._copy_line(target + at, source + at, streaming=True)
+            with function.when(is_last & (target + size_bytes & LINE_BYTES - 1).differs(0)):
+                self._copy_line(target + last_start, source + last_start, streaming=False)
+
+    def _copy_line(self, target: Vector, source: Vector, streaming: bool) -> None:
+        function = self._function
+        store = function.store_streaming if streaming else function.store
+        step = function.target.vector_bits // 8
+        for at in range(0, LINE_BYTES, step):
+            store(target + at, function.load(source + at, U8, step))
