@@ -110,7 +110,7 @@ def test_transposes(memory, operation):
 @each_of_a_few
 @pytest.mark.parametrize("channels", [2, 3, 4, 24])
 def test_channels_last(memory, operation, channels):
-    for shape in [(2, channels, 5, 7), (3, channels, 23, 17)]:
+    for shape in [(2, channels, 5, 7), (3, channels, 23, 17), (1, channels, 32, 64)]:
         for orders in [((0, 2, 3, 1), None), (None, (0, 2, 3, 1))]:
             source, out = dense(operation.source, shape, orders[0]), dense(operation.target, shape, orders[1])
             memory.check_layout(operation, source, out)

@@ -18,6 +18,8 @@ from softcann.views import CACHE_SIZE, Layout, Shape, View, strided
 
 Fields = tuple[Layout, int, object, bool]
 
+_new = object.__new__
+
 
 def _numpy_layout(array: np.ndarray[Any, Any]) -> Layout:
     stride_bits = tuple(8 * stride for stride in array.strides)
@@ -127,12 +129,14 @@ READERS = _Readers({float: _read_float})
 
 def view_of(array: object) -> View:
     """A view of any accepted array. A `View` is returned as it is."""
-    if isinstance(array, View):
-        return array
-    layout, address, owner, writable = READERS[type(array)](array)
-    return View(
-        layout, address, _pinned_storage(owner) if hasattr(owner, "untyped_storage") else owner, writable
-    )
+    reader = READERS[type(array)]
+    if reader is _read_view:
+        return array  # type: ignore[return-value]
+    view = _new(View)  # quicker than calling the class
+    view.layout, view.address, view.owner, view.writable = reader(array)
+    if reader is _read_torch and hasattr(view.owner, "untyped_storage"):
+        view.owner = _pinned_storage(view.owner)
+    return view
 
 
 def _pinned_storage(tensor: Any) -> object:

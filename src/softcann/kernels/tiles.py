@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from softcann.kernels.function import Function
 from softcann.kernels.shuffles import Lane, rearrange
-from softcann.kernels.vector import BOOL, U8, U16, Type, Vector, concatenate, split
+from softcann.kernels.vector import BOOL, U8, U16, Type, Vector, concatenate, split, where
 
 
 class Access(NamedTuple):
@@ -93,6 +93,9 @@ class Tile:
         self, base: Vector, position: Vector, strides: Sequence[Vector]
     ) -> Iterator[tuple[Vector, Vector]]:
         """Each register's address, and the bit of that byte where it starts."""
+        is_shifted = self._access.is_shifted
+        if self._access.is_packed and not is_shifted:  # every window moves by whole bytes
+            position, strides = position >> 3, [stride >> 3 for stride in strides]
         starts = {(0,) * len(strides): position}
 
         def start_of(window: tuple[int, ...]) -> Vector:
@@ -104,21 +107,39 @@ class Tile:
             return starts[window]
 
         for register in self._registers:
-            start = start_of(register.window) + register.start * self._word_bits // self._access.unit_bits
-            yield (base + (start >> 3), start & 7) if self._access.is_packed else (base + start, start)
+            start, bits = start_of(register.window), register.start * self._word_bits
+            if is_shifted:
+                yield base + (start + bits >> 3), start + bits & 7
+            else:
+                yield base + start + bits // 8, start.like(bits % 8)
 
     def load(self, places: Sequence[tuple[Vector, Vector]]) -> list[Vector]:
         length = len(self._registers[0].holds)
-        loaded = [self._load(*place, length) for place in places]
         found: dict[tuple[tuple[int, ...], int], Lane] = {}
         for number, register in enumerate(self._registers):
             for lane in range(length):
                 found.setdefault((register.window, register.start + lane), (number, lane))
         lanes = [found[place] for place in self._places]
         step = min(self._lanes, self._native_lanes)
-        parts = rearrange(loaded, [lanes[start : start + step] for start in range(0, len(lanes), step)])
+        wanted = [lanes[start : start + step] for start in range(0, len(lanes), step)]
+        is_in_order = lanes == [divmod(place, length) for place in range(len(lanes))]
+        if self._word_bits == 4 and length > 1 and not is_in_order:
+            parts = self._pick_nibbles([self._load_packed(*place, length) for place in places], wanted)
+        else:
+            parts = rearrange([self._load(*place, length) for place in places], wanted)
         group = self._lanes // step
         return [concatenate(parts[at : at + group]).view(self._element) for at in range(0, len(parts), group)]
+
+    def _pick_nibbles(self, registers: Sequence[Vector], wanted: Sequence[Sequence[Lane]]) -> list[Vector]:
+        """Shuffle while they are still packed, when there is half as much to move."""
+        holders = rearrange(registers, [[(number, lane // 2) for number, lane in lanes] for lanes in wanted])
+        return [
+            where(
+                self._function.constants([lane % 2 for _, lane in lanes], BOOL), (pairs >> 4).fenced(), pairs
+            )
+            & 0x0F
+            for pairs, lanes in zip(holders, wanted, strict=True)
+        ]
 
     def arrange(self, vectors: Sequence[Vector]) -> list[Vector]:
         """The registers that hold these elements, ready for `store`."""
@@ -150,21 +171,25 @@ class Tile:
             self._function.store_masked(address, value, self._function.constants(present, BOOL))
 
     def _load(self, address: Vector, phase: Vector, length: int) -> Vector:
-        function, bits = self._function, self._word_bits
+        bits = self._word_bits
         if not self._access.is_packed:
-            return function.load(address, self._word, length)
-        packed = function.load(address, U8, max(length * bits // 8, 1))
+            return self._function.load(address, self._word, length)
         if length == 1:
-            return packed >> phase.to(U8).splat(1) & (1 << bits) - 1
-        if self._access.is_shifted:
-            # The byte after the window's last belongs to it only when the window is really shifted.
-            following = function.load(address + phase.at_most(1), U8, packed.lanes)
-            shift = phase.to(U8).splat(packed.lanes)
-            packed = packed >> shift | following << 1 << (shift ^ 7)
+            return self._function.load(address, U8, 1) >> phase.to(U8).splat(1) & (1 << bits) - 1
+        packed = self._load_packed(address, phase, length)
         if bits == 1:
             return packed.view(BOOL).to(U8)
         pairs = packed.to(U16)
         return ((pairs | pairs << 4) & 0x0F0F).view(U8)
+
+    def _load_packed(self, address: Vector, phase: Vector, length: int) -> Vector:
+        packed = self._function.load(address, U8, length * self._word_bits // 8)
+        if not self._access.is_shifted:
+            return packed
+        # The byte after the window's last belongs to it only when the window is really shifted.
+        following = self._function.load(address + phase.at_most(1), U8, packed.lanes)
+        shift = phase.to(U8).splat(packed.lanes)
+        return packed >> shift | following << 1 << (shift ^ 7)
 
     def _pack(self, codes: Vector) -> Vector:
         if codes.lanes == 1:

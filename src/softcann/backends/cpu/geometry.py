@@ -14,6 +14,7 @@ SMALL_ELEMENTS = 2048
 _SHORT_ELEMENTS = 16  # the most that a tile's short axes hold together
 _SPARSEST_WINDOW = 4  # a window's span, as a multiple of the elements that it holds
 _LARGEST_KNOWN_STRIDE = 32
+_CACHE_WAY_BYTES = 4096  # lines this far apart share a set in the first cache, which holds 8 to 12 of them
 
 
 class Roles(NamedTuple):
@@ -93,10 +94,10 @@ def _largest_tile(
         in_line, out_line = (
             8 * LINE_BYTES // (max(widths[each], 8) * held) for each in (roles.transposed, 0)
         )
-        rows, columns = (
-            power_of_two(min(16, in_line, row_length)),
-            power_of_two(min(32, out_line, column_length)),
-        )
+        rows, columns = min(16, in_line), min(32, out_line)
+        if _crowds_output(roles, roles.transposed):
+            rows, columns = min(rows, 8), min(64, 2 * out_line)
+        rows, columns = power_of_two(min(rows, row_length)), power_of_two(min(columns, column_length))
         while rows * columns * held > 32 * per_register:
             rows, columns = _halved((rows, columns))
     elif short:
@@ -109,6 +110,12 @@ def _largest_tile(
         # Several short rows share the cost of starting one.
         rows = power_of_two(min(4, row_length, 8 * per_register // columns))
     return rows, columns, *short
+
+
+def _crowds_output(roles: Roles, transposed: int) -> bool:
+    """Whether the output's rows compete for one cache set, as image planes do, while the input's do not."""
+    out_bits, in_bits = roles.tiled[ROW].strides[0], abs(roles.tiled[COLUMN].strides[transposed])
+    return out_bits % (8 * _CACHE_WAY_BYTES) == 0 and in_bits <= 8 * 4 * LINE_BYTES
 
 
 def _halved(tile: tuple[int, ...]) -> tuple[int, ...]:

@@ -10,14 +10,14 @@ import numpy as np
 from softcann.backends.cpu.ndarrays import array_address
 from softcann.views import Layout
 
-_BYTE = np.dtype(np.uint8)
+_BYTE, _empty = np.dtype(np.uint8), np.empty
 _ALIGNMENT = 64
 
 # Memory fresh from the system must be cleared page by page, which takes longer than most casts do, and the C
 # library often hands large blocks straight back. So the last two are kept. The largest are marked as the
 # system's to take back.
 _MARKED_BYTES = 64 << 20
-_RECYCLED_BYTES = range(4_000_000, 512 << 20)
+_LEAST_RECYCLED_BYTES, _MOST_RECYCLED_BYTES = 4_000_000, 512 << 20
 _HUGE_PAGE_BYTES = 2 << 20
 _spares: deque[mmap.mmap] = deque(maxlen=2)
 
@@ -25,9 +25,10 @@ _spares: deque[mmap.mmap] = deque(maxlen=2)
 def allocate(layout: Layout) -> tuple[object, int]:
     size_bytes = layout.reach_bytes[1]
     # NumPy asks for huge pages, which makes the first write to a large block several times quicker.
-    block = (
-        _recycled(size_bytes) if size_bytes in _RECYCLED_BYTES else np.empty(size_bytes + _ALIGNMENT, _BYTE)
-    )
+    if _LEAST_RECYCLED_BYTES <= size_bytes < _MOST_RECYCLED_BYTES:
+        block = _recycled(size_bytes)
+    else:
+        block = _empty(size_bytes + _ALIGNMENT, _BYTE)
     start = array_address(block)
     address = start + _ALIGNMENT - 1 & -_ALIGNMENT
     if layout.width_bits < 8 and size_bytes:
