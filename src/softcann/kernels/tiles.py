@@ -133,13 +133,12 @@ class Tile:
     def _pick_nibbles(self, registers: Sequence[Vector], wanted: Sequence[Sequence[Lane]]) -> list[Vector]:
         """Shuffle while they are still packed, when there is half as much to move."""
         holders = rearrange(registers, [[(number, lane // 2) for number, lane in lanes] for lanes in wanted])
-        return [
-            where(
-                self._function.constants([lane % 2 for _, lane in lanes], BOOL), (pairs >> 4).fenced(), pairs
-            )
-            & 0x0F
-            for pairs, lanes in zip(holders, wanted, strict=True)
-        ]
+        nibbles = []
+        for pairs, lanes in zip(holders, wanted, strict=True):
+            is_high = self._function.constants([lane % 2 for _, lane in lanes], BOOL)
+            # Unfenced, LLVM makes this a shift by lane, which x86 lacks for bytes.
+            nibbles.append(where(is_high, (pairs >> 4).fenced(), pairs) & 0x0F)
+        return nibbles
 
     def arrange(self, vectors: Sequence[Vector]) -> list[Vector]:
         """The registers that hold these elements, ready for `store`."""
