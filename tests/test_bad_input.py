@@ -249,3 +249,25 @@ def test_an_array_changed_between_the_phases_does_no_harm():
     x.shape, out.shape = (2, 4), (4, 2)
     status = status_of(aclnn.aclnnCeil, None, 0, executor, None)
     assert (out == (status == 0)).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("fp8", "float8_e4m3fn"),
+        ("float4", "float4_e2m1, float4_e1m2"),
+        ("<f4", "NumPy means float32"),
+        ("i8", "bits or bytes"),
+        ("MXFP8", "softcann convert"),
+    ],
+)
+def test_an_ambiguous_dtype_is_explained_and_not_guessed(name, hint):
+    with refused(naming=[hint]):
+        sc.cast([1.0], name)
+
+
+@pytest.mark.parametrize("arguments", [(sc.round, 2), (sc.expand, 2, 4), (sc.cast, "float16", True)])
+def test_a_number_in_the_place_of_out(arguments):
+    function, *rest = arguments
+    with refused(naming=["out is the number"]):
+        function(np.ones(1, np.float32), *rest)

@@ -25,7 +25,7 @@ def test_python_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
     # A comment that starts with an arrow shows what its line prints.
     for shown in re.findall(r"# -> (.*)", script.read_text(encoding="utf-8")):
-        assert shown in done.stdout
+        assert shown.removesuffix("...") in done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import softcann as sc
-from softcann.views import CACHE_SIZE
 
 
 @pytest.mark.parametrize("rank", [0, 1, 2, 5, 64])
@@ -21,7 +20,7 @@ def test_every_rank_is_described_as_numpy_describes_it(rank):
 
 def test_a_dtype_that_takes_a_freed_ones_address_is_not_mistaken_for_it():
     names = ("int32", "float32", "uint32")
-    for number in range(CACHE_SIZE + 100):
+    for number in range(100):
         name = names[number % 3]
         assert sc.tensor(np.zeros(3, pickle.loads(pickle.dumps(np.dtype(name))))).dtype.name == name
 

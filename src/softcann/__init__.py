@@ -133,6 +133,8 @@ def __getattr__(name: str) -> Any:
     # Most programs never touch a checkpoint, so they do not wait for its imports.
     if name in ("check", "convert"):
         return getattr(importlib.import_module("softcann.checkpoint"), name)
+    if name == "checkpoint":
+        return importlib.import_module("softcann.checkpoint")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("softcann")
     raise AttributeError(f"module 'softcann' has no attribute {name!r}")

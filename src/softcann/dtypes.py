@@ -1,6 +1,7 @@
 """Element formats as data, and the spellings that name them."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -197,6 +198,15 @@ def _from_spelling(spelling: object) -> DType:
         return _SPELLINGS[name]
     if not isinstance(spelling, str):
         raise AclnnError(f"Unknown dtype {text!r}. Convert the array to one of {', '.join(BY_NAME)}.")
+    raise AclnnError(f"Unknown dtype {text!r}. {_hint(name)}")
+
+
+def _hint(name: str) -> str:
+    if name == "mxfp8":
+        return "That format has scales beside its elements; `softcann convert` writes such checkpoints."
+    if family := re.fullmatch(r"(?:fp|float)([48])", name):
+        return f"Name one of {listed(named(f'fp{family[1]}'))}."
+    if re.fullmatch(r"[<=|]?(f[248]|[iu][1248]|c8|c16)", name):
+        return f"Its number could count bits or bytes; NumPy means {np.dtype(name).name}. Write the name out."
     nearest = dict.fromkeys(_SPELLINGS[match].name for match in difflib.get_close_matches(name, _SPELLINGS))
-    hint = f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose from {', '.join(BY_NAME)}."
-    raise AclnnError(f"Unknown dtype {text!r}. {hint}")
+    return f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose from {', '.join(BY_NAME)}."

@@ -4,7 +4,10 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
+from support.processes import python
 
 COMMAND = [sys.executable, "-m", "softcann"]
 
@@ -68,3 +71,15 @@ def test_reports_fit_80_columns_with_nothing_cut(softcann, arguments):
     assert max(map(len, out.splitlines())) <= 80
     assert out.isascii()  # so it has no ellipsis, and prints in any locale
     assert "\x1b" not in out
+
+
+@pytest.mark.parametrize(("command", "source"), [("cast", "x.npy"), ("convert", "x.safetensors")])
+def test_a_folder_is_not_taken_for_the_name_of_a_file(softcann, tmp_path, command, source):
+    np.save("x.npy", np.ones(2, np.float32))
+    save_file({"weight": np.ones(2, np.float32)}, "x.safetensors")
+    assert "folder" in softcann(command, source, "new/", "--to", "float16", status=1).err
+    assert not (tmp_path / "new").exists()
+
+
+def test_the_checkpoint_package_is_reached_from_a_fresh_import():
+    python("-c", "import softcann; softcann.checkpoint.CheckpointError")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
+from numbers import Number
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -10,6 +11,7 @@ from softcann.arrays.tensors import Tensor
 from softcann.backends import Launch, backend_for
 from softcann.chips import CHOSEN, Chip
 from softcann.dtypes import DTypeLike, named, resolve
+from softcann.errors import AclnnError
 from softcann.interop import READERS
 from softcann.ops import rounding
 from softcann.ops.cast import CAST, SATURATING_CAST
@@ -59,6 +61,11 @@ def _apply(operator: Operator, x: Any, attribute: Any, out: Any) -> Any:
         launch(out.address, address)
     else:
         layout, out_address, owner, writable = READERS[type(out)](out)
+        if not writable and isinstance(out, Number):  # a habit from numpy.round or Tensor.expand
+            raise AclnnError(
+                f"{operator.name}: out is the number {out!r}. Pass an array, or leave it out. Rounding takes "
+                "no decimals, a size is one sequence, and saturate goes by keyword."
+            )
         planned, launch, _, _ = _call(operator, _chosen(), source, attribute, layout)
         if not writable:
             raise operator.read_only_error()

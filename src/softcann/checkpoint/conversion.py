@@ -54,7 +54,7 @@ def convert(
     model = open_model(Path(source).expanduser().absolute())
     identity = _identity(model)
     contents = read_contents(model)
-    destination = paths.real(destination)
+    destination = paths.real_destination(model, destination)
     paths.check_destination(model, destination, overwrite)
     plan = make_plan(model, contents, options)
     report_path = None if report is None else paths.real(report)

@@ -17,6 +17,15 @@ def real(path: PathLike) -> Path:
     return Path(os.path.realpath(Path(path).expanduser()))
 
 
+def real_destination(model: Model, path: PathLike) -> Path:
+    if not model.is_folder and os.fspath(path).endswith(("/", os.sep)):
+        raise CheckpointError(
+            f"{quote(os.fspath(path))} names a folder, but a file converts to a file. "
+            f"Name one, such as {quote(Path(path, model.path.name))}."
+        )
+    return real(path)
+
+
 def check_apart(model: Model, written: Path) -> None:
     """Refuses a path that is the source, is inside it, or holds any of it, links followed."""
     is_inside = model.is_folder and any(

@@ -1,5 +1,6 @@
 """The `cast` command."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -27,7 +28,7 @@ from softcann.views import Shape
 
 def cast(
     source: Annotated[Path, typer.Argument(metavar="IN", help="A .npy file, or a raw one such as .bin.")],
-    destination: Annotated[Path, typer.Argument(metavar="OUT", help="Raw, unless its name ends in .npy.")],
+    destination: Annotated[str, typer.Argument(metavar="OUT", help="Raw, unless its name ends in .npy.")],
     to: Annotated[str, typer.Option(metavar="DTYPE", help="The dtype to write.")],
     dtype: Annotated[
         str | None, typer.Option("--from", metavar="DTYPE", help="What IN holds, if it does not say.")
@@ -44,6 +45,8 @@ def cast(
 
     It streams, so the file may be larger than memory. OUT appears whole or not at all.
     """
+    if destination.endswith(("/", os.sep)):  # which a Path would drop
+        raise SoftcannError(f"OUT is the folder {destination!r}. Name a file, such as out.npy.")
     with (
         use_chip(current_chip() if chip is None else chip) as chosen,
         ending_tidily(),
@@ -51,7 +54,7 @@ def cast(
     ):
         read, written = cast_file(
             source,
-            destination,
+            Path(destination),
             resolve(to),
             dtype=None if dtype is None else resolve(dtype),
             shape=None if shape is None else _dims(shape),

@@ -52,7 +52,7 @@ def check(
 
 def convert(
     source: Annotated[Path, typer.Argument(metavar="SRC", help=_SOURCE_HELP)],
-    destination: Annotated[Path, typer.Argument(metavar="DST", help="The file or folder to create.")],
+    destination: Annotated[str, typer.Argument(metavar="DST", help="The file or folder to create.")],
     chip: Annotated[str | None, typer.Option(help=f"Convert what this chip refuses: {CHIP_HELP}")] = None,
     to: Annotated[
         str | None,
@@ -100,7 +100,7 @@ def convert(
     if as_json:
         print_json(result.as_json())
     else:
-        _show_conversion(result, destination, time.perf_counter() - started)
+        _show_conversion(result, Path(destination), time.perf_counter() - started)
 
 
 @contextmanager

@@ -21,9 +21,9 @@ Fields = tuple[Layout, int, object, bool]
 _new = object.__new__
 
 
-def _numpy_layout(array: np.ndarray[Any, Any]) -> Layout:
-    stride_bits = tuple(8 * stride for stride in array.strides)
-    return strided(resolve(array.dtype), array.shape, stride_bits, 0, 8 * array.itemsize)
+@lru_cache(CACHE_SIZE)
+def _numpy_layout(dtype: np.dtype[Any], shape: Shape, strides: Shape) -> Layout:
+    return strided(resolve(dtype), shape, tuple(8 * stride for stride in strides), 0, 8 * dtype.itemsize)
 
 
 _read_numpy: Callable[[Any], Fields] = array_reader(_numpy_layout)

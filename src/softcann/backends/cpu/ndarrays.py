@@ -83,16 +83,21 @@ array_address: Callable[[Array], int] = _bind_address(None)
 """The data pointer of a NumPy array. Nothing else may be passed."""
 
 
-def array_reader(layout_of: Callable[[Array], Layout]) -> Callable[[Array], tuple[Layout, int, object, bool]]:
-    """A function from a NumPy array, and nothing else, to a `View`'s fields. It caches `layout_of`."""
-    cache: dict[bytes | int, object] = {}
+def array_reader(layout_of: Callable[..., Layout]) -> Callable[[Array], tuple[Layout, int, object, bool]]:
+    """A function from a NumPy array, and nothing else, to a `View`'s fields.
+
+    It caches `layout_of(dtype, shape, strides)`.
+    """
+    cache: dict[bytes, Layout] = {}
 
     def remember(key: bytes, array: Array) -> Layout:
-        dtype, layout = array.dtype, layout_of(array)
-        if len(cache) >= CACHE_SIZE:
-            cache.clear()
-        # While a key lasts, no other dtype may take the address in it.
-        cache.update({key: layout, id(dtype): dtype})
+        dtype = array.dtype
+        layout = layout_of(dtype, array.shape, array.strides)
+        # A type's own dtype lives for good. An unpickled array has a copy, whose address may be reused.
+        if dtype is np.dtype(dtype.type):
+            if len(cache) >= CACHE_SIZE:
+                cache.clear()
+            cache[key] = layout
         return layout
 
     return _bind_read((cache, remember))
