@@ -58,11 +58,15 @@ def _cast_real(code: Vector, source: DType, target: DType, saturate: bool) -> Ve
 
 
 def _is_quicker_by_table(processor: Target, source: DType, target: DType) -> bool:
-    if not 4 <= source.bits <= 8 or 1 << source.bits > 2 * processor.shuffle_entries:
+    if not 4 <= source.bits <= 8 or not processor.shuffle_entries:
         return False
+    if source.kind is not Kind.FLOAT and target.kind is not Kind.FLOAT:
+        return False
+    # Each byte of an entry has its own shuffles, and a short reach takes many. Integers convert cheaply.
+    is_short = 1 << source.bits <= 2 * processor.shuffle_entries
     if source.kind is Kind.FLOAT:
-        return True
-    return target.kind is Kind.FLOAT and target.bits <= 16
+        return is_short or target.bits <= 16 or source.encoding is Encoding.TAPERED
+    return target.bits <= (16 if is_short else 8)
 
 
 def _compute(code: Vector, source: DType, target: DType, saturate: bool) -> Vector:

@@ -62,13 +62,30 @@ def encode(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vec
         code = value.to(Type("f", dtype.bits)).as_unsigned()
     elif dtype.exponent_bits == float32.exponent_bits:
         return resize_mantissa(value.as_unsigned(), float32, dtype, saturate, may_be_nan)
-    elif dtype is float16 and value.emitter.target.converts_float16:
-        code = value.to(F16).as_unsigned()
+    elif shares_exponent(float16, dtype) and value.emitter.target.converts_float16:
+        return _encode_as_float16(value, dtype, saturate, may_be_nan)
     else:
         return _encode_by_addition(value, dtype, saturate, may_be_nan)
     if saturate:
         code = clamp_infinities(code, dtype)
-    return (where(value.is_nan(), nan_code(dtype), code) if may_be_nan else code).to(code_type(dtype))
+    return where(value.is_nan(), nan_code(dtype), code) if may_be_nan else code
+
+
+def _encode_as_float16(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vector:
+    """Let the hardware round, and finish in lanes half as wide."""
+    if dtype is not float16:
+        odd = round_to_odd(value.as_unsigned(), _MANTISSA_BITS - dtype.mantissa_bits - 2).as_float()
+        return resize_mantissa(odd.to(F16).as_unsigned(), float16, dtype, saturate, may_be_nan)
+    code = value.to(F16).as_unsigned()
+    if may_be_nan:
+        code = where(_is_nan(code, dtype), nan_code(dtype), code)
+    return clamp_infinities(code, dtype) if saturate else code
+
+
+def _is_nan(code: Vector, dtype: DType) -> Vector:
+    if dtype is float32:
+        return code.as_float().is_nan()
+    return code & dtype.sign_mask - 1 > dtype.largest_code + 1
 
 
 def shares_exponent(source: DType, target: DType) -> bool:
@@ -82,9 +99,7 @@ def resize_mantissa(code: Vector, source: DType, target: DType, saturate: bool, 
     wide, step = max(source, target, key=lambda dtype: dtype.bits), 1 << min(source.bits, target.bits)
     if wide is target:
         code = code.to(code_type(wide)) * step
-    is_nan = (
-        code.as_float().is_nan() if wide is float32 else code & wide.sign_mask - 1 > wide.largest_code + 1
-    )
+    is_nan = _is_nan(code, wide)
     if wide is source:
         # Adding just under half a step, and one more if the kept bits are odd, carries exactly when due.
         code = code + (step // 2 - 1) + (code // step & 1)

@@ -68,16 +68,13 @@ def from_float(value: Vector, source: DType, target: DType, saturate: bool) -> V
         return encode(_truncate(value, target), target, saturate=False)
     if target is uint16 or (target is uint8 and source is float64):
         return encode(_truncate(value, uint32), target, saturate=False)
-    # The rest go through int32, or uint8 through int64. The lower limit's low bits are zeros, as are those
-    # of a float32 past int32, and the upper limit's are ones.
-    clamp = int64 if target is uint8 and source is not float16 else int32
-    integer = where(value >= float(clamp.integer_range[1] + 1), -1, _int32_or_zeros(value))
-    return encode(integer, target, saturate=False)
-
-
-def _int32_or_zeros(value: Vector) -> Vector:
-    """Towards zero. NaN and values out of range give an integer whose low 31 bits are clear."""
-    return where(value.intrinsic("fabs") < 2.0**31, value.to(S32), 0)
+    # The rest keep low bits. Those of a lower limit are zeros, as NaN's are, and an upper limit's are ones.
+    if target is uint8 and source is not float16:
+        # Through int64. A float32 past int32 is a multiple of 256.
+        clamp, integer = int64, where(value.intrinsic("fabs") < 2.0**31, value.to(S32), 0)
+    else:
+        clamp, integer = int32, where(value > -(2.0**31), value, -(2.0**31)).to(S32)
+    return encode(where(value >= float(clamp.integer_range[1] + 1), -1, integer), target, saturate=False)
 
 
 def _truncate(value: Vector, dtype: DType) -> Vector:

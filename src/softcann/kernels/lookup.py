@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from softcann.kernels.vector import U8, U16, Vector, concatenate, interleave, split, where
+from softcann.kernels.vector import U8, U16, Type, Vector, concatenate, interleave, split, where
 
 
 def lookup(table: Sequence[int], index: Vector) -> Vector:
@@ -41,16 +41,28 @@ def _shuffle_bytes(table: Vector, entries: int, index: Vector) -> Vector:
         return _shuffle_bytes(table, entries, whole).shuffle(range(index.lanes))
     reach = min(target.shuffle_entries, table.lanes)
     parts = split(table, reach)[: -(-entries // reach)]
+    if target.shuffle_entries == 16 and len(parts) > 8:
+        # The upper half holds its difference from the lower, which for signed formats is nearly constant.
+        lower, upper = parts[:8], [part ^ twin for part, twin in zip(parts[8:], parts, strict=False)]
+        result = _chain_shuffles(lower, index & 0x7F)
+        return result ^ where(index >= 0x80, _chain_shuffles(upper, index & 0x7F), 0)
     if target.shuffle_entries == 16 and len(parts) > 1:
-        # pshufb gives 0 for a negative index, so each part can hold its difference from the one before.
-        result = _shuffle_once(parts[0], index)
-        for number in range(1, len(parts)):
-            result ^= _shuffle_once(parts[number] ^ parts[number - 1], index - number * reach)
-        return result
+        return _chain_shuffles(parts, index)
     result = _shuffle_once(parts[0], index)
     for number in range(1, len(parts)):
         moved = index - number * reach if target.is_arm else index  # x86 ignores the high bits
         result = where(index >= number * reach, _shuffle_once(parts[number], moved), result)
+    return result
+
+
+def _chain_shuffles(parts: Sequence[Vector], index: Vector) -> Vector:
+    """pshufb gives 0 for a negative index, so each part can hold its difference from the one before."""
+    result = index.like(0)
+    for number, part in enumerate(parts):
+        difference = part ^ parts[number - 1] if number else part
+        # LLVM settles this test while compiling, and drops the shuffles of parts that repeat.
+        repeats = difference.view(Type("u", 128)).equals(0).shuffle([0] * index.lanes)
+        result ^= where(repeats, 0, _shuffle_once(difference, index - number * part.lanes))
     return result
 
 
