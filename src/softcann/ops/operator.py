@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from softcann.chips import CHIPS, CHOSEN, NO_CHIP, Chip, Support, current_chip
-from softcann.dtypes import resolve
+from softcann.dtypes import DType, resolve
 from softcann.errors import AclnnError, Status
 from softcann.interop import view_of
 from softcann.runtime.executor import Executor, bind, read_only_error
@@ -51,33 +51,35 @@ class Operator:
 
     def prepare(self, *arguments: Any) -> Executor:
         """Phase 1: check and plan, touching no data. None stands for NULL."""
-        for argument in arguments:
-            if argument is None:
-                name = next(
-                    name for name, given in zip(self.parameters, arguments, strict=True) if given is None
-                )
-                raise AclnnError(
-                    f"{self.name}: {name} is null. Pass a value.", Status.ACLNN_ERR_PARAM_NULLPTR
-                )
         arrays, views, keys = [], [], [*arguments]
         is_writable = True
-        for position, name, role in self._positions:
-            argument = arguments[position]
-            if role is _DTYPE:
-                keys[position] = resolve(argument)
-            elif role is _INTEGERS:
-                keys[position] = integers(argument, name)
-            else:
-                view = view_of(argument)
-                arrays.append(argument)
-                views.append(view)
-                keys[position] = view.layout
-                if role is _OUTPUT:
-                    is_writable = view.writable
+        try:
+            for position, name, role in self._positions:
+                argument = arguments[position]
+                if role is _DTYPE:
+                    keys[position] = argument if type(argument) is DType else resolve(argument)
+                elif role is _INTEGERS:
+                    keys[position] = integers(argument, name)
+                else:
+                    view = view_of(argument)
+                    arrays.append(argument)
+                    views.append(view)
+                    keys[position] = view.layout
+                    if role is _OUTPUT:
+                        is_writable = view.writable
+        except AclnnError:
+            self._refuse_nulls(arguments)  # CANN checks this first. No None gets through the loop.
+            raise
         planned = plan(self, CHOSEN.get(), *keys)
         if not is_writable:
             raise self.read_only_error()
         return bind(planned, arrays, views)
+
+    def _refuse_nulls(self, arguments: tuple[object, ...]) -> None:
+        for name, argument in zip(self.parameters, arguments, strict=True):
+            if argument is None:
+                message = f"{self.name}: {name} is null. Pass a value."
+                raise AclnnError(message, Status.ACLNN_ERR_PARAM_NULLPTR) from None
 
     @computed_once
     def _positions(self) -> list[tuple[int, str, Role]]:
