@@ -14,6 +14,7 @@ from softcann.kernels.target import Target
 _UNIT_BYTES = 32 << 10  # the least in a unit; large jobs have larger ones
 _BEYOND_CACHE_BYTES = 40 << 20  # from here it pays to prefetch
 _STREAMING_BYTES = 64 << 20  # and from here, to write lines without reading them first
+_SPARSE_BYTES = 24 << 20  # the reach from which a fill that skips gaps is prefetched
 _PREFETCH_BYTES = 4096
 _STREAMING_RUN_BYTES = 16 << 10
 _STAGED_BYTES = 512  # a staged block's width in the output; it reads runs twice as long
@@ -60,7 +61,9 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
     )
     block = _size_block(loop, roles, elements, footprint_bytes)
     loop = loop._replace(aligns=elements >= SMALL_ELEMENTS and block[COLUMN] >= 8 * tile[COLUMN])
-    if footprint_bytes >= _BEYOND_CACHE_BYTES:
+    low, high = job.output.reach_bytes
+    is_sparse = high - low >= max(_SPARSE_BYTES, 2 * footprint_bytes - LINE_BYTES)
+    if footprint_bytes >= _BEYOND_CACHE_BYTES or is_sparse:
         loop = loop._replace(prefetch_bytes=_PREFETCH_BYTES if roles.transposed is None else 2 * LINE_BYTES)
     if footprint_bytes >= _STREAMING_BYTES and target.is_x86:
         loop, block = _streamed(loop, roles, block, target)
@@ -97,14 +100,24 @@ def _size_block(loop: Loop, roles: Roles, elements: int, footprint_bytes: int) -
         return min(roles.tiled[side].length, max(power_of_two(wanted), loop.tile[side]))
 
     if roles.transposed is not None:
-        # The wider operand gets the longer runs.
-        is_narrowing = loop.accesses[roles.transposed].width_bits > loop.accesses[0].width_bits
-        rows = fit(ROW, 1024 if is_narrowing else 128)
-        return rows, fit(COLUMN, max(32 if is_narrowing else 512, area // rows))
+        least_rows, least_columns = _transposed_block(loop, roles, roles.transposed, footprint_bytes)
+        rows = fit(ROW, least_rows)
+        return rows, fit(COLUMN, max(least_columns, area // rows))
     # Rows that repeat an input share a unit, so that it is fetched once for several of them.
     repeats = min(roles.tiled[ROW].length, 4) if 0 in roles.tiled[ROW].strides[1:] else 1
     columns = roles.tiled[COLUMN].length if loop.reduction else fit(COLUMN, area // repeats)
     return fit(ROW, -(-area // columns) * 3 // 2), columns
+
+
+def _transposed_block(loop: Loop, roles: Roles, transposed: int, footprint_bytes: int) -> tuple[int, int]:
+    """The least rows and columns. The wider operand gets the longer runs."""
+    output_bits, input_bits = (loop.accesses[each].width_bits for each in (0, transposed))
+    if input_bits > output_bits:
+        return 1024, 32
+    # Very short runs of input are cheap if the cache holds it, and its rows spread over the cache's sets.
+    is_spread = roles.tiled[ROW].length >= 512 and roles.tiled[COLUMN].strides[transposed] % (32 * LINE_BYTES)
+    is_cached = footprint_bytes < _BEYOND_CACHE_BYTES
+    return (32, 2048) if input_bits < output_bits and is_cached and is_spread else (128, 512)
 
 
 def _schedule(loop: Loop, roles: Roles, offsets: list[int], block: tuple[int, int]) -> Schedule:
