@@ -62,3 +62,4 @@ def test_random_layouts_of_staged_transposes(memory, loops, threads, operation):
 def test_transposes_into_rows_of_whole_lines(memory, loops, threads, misalignment):
     source, out = strided("float32", [131, 608], [1, 131]), strided("float16", [131, 608], [608, 1])
     memory.check_layout(cast("float32", "float16"), source, out, misalignments=(0, misalignment))
+    assert llvm.host_target().vector_bits < 512 or all(loop.streams for loop in loops)

@@ -178,5 +178,12 @@ def test_the_hand_off_orders_memory_and_calls_only_python():
     text = llvm.assembly(module, ARM)
     # Every read-modify-write both acquires and releases, and flags are read with acquire.
     assert set(re.findall(r"\b(ld[a]?xr|st[l]?xr|ldar)\b", text)) == {"ldaxr", "stlxr", "ldar"}
-    assert all(name.startswith(("PyThread_", "take_units")) for name in re.findall(r"\bbl\s+(\w+)", text))
+    assert set(re.findall(r"\bbl\s+(\w+)", text)) <= {
+        "PyThread_allocate_lock",
+        "PyThread_acquire_lock",
+        "PyThread_acquire_lock_timed",
+        "PyThread_release_lock",
+        "PyThread_start_new_thread",
+        "take_units",
+    }
     assert re.search(r"\bmsr\s+FPCR", text)
