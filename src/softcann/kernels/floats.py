@@ -59,27 +59,21 @@ def _decode_as_float16(code: Vector, dtype: DType) -> Vector:
 def encode(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vector:
     """Round to nearest, ties to even. `value` is F32, or either width for float32 and float64."""
     if dtype.bits >= 32:
-        code = value.to(Type("f", dtype.bits)).as_unsigned()
+        code, is_nan = value.to(Type("f", dtype.bits)).as_unsigned(), value.is_nan()
     elif dtype.exponent_bits == float32.exponent_bits:
         return resize_mantissa(value.as_unsigned(), float32, dtype, saturate, may_be_nan)
-    elif shares_exponent(float16, dtype) and value.emitter.target.converts_float16:
-        return _encode_as_float16(value, dtype, saturate, may_be_nan)
-    else:
+    elif not (shares_exponent(float16, dtype) and value.emitter.target.converts_float16):
         return _encode_by_addition(value, dtype, saturate, may_be_nan)
-    if saturate:
-        code = clamp_infinities(code, dtype)
-    return where(value.is_nan(), nan_code(dtype), code) if may_be_nan else code
-
-
-def _encode_as_float16(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vector:
-    """Let the hardware round, and finish in lanes half as wide."""
-    if dtype is not float16:
+    elif dtype is float16:
+        code = value.to(F16).as_unsigned()
+        is_nan = _is_nan(code, dtype)  # in lanes half as wide
+    else:
+        # Rounded to odd, it passes through the hardware's float16 and still rounds once.
         odd = round_to_odd(value.as_unsigned(), _MANTISSA_BITS - dtype.mantissa_bits - 2).as_float()
         return resize_mantissa(odd.to(F16).as_unsigned(), float16, dtype, saturate, may_be_nan)
-    code = value.to(F16).as_unsigned()
-    if may_be_nan:
-        code = where(_is_nan(code, dtype), nan_code(dtype), code)
-    return clamp_infinities(code, dtype) if saturate else code
+    if saturate:
+        code = clamp_infinities(code, dtype)
+    return where(is_nan, nan_code(dtype), code) if may_be_nan else code
 
 
 def _is_nan(code: Vector, dtype: DType) -> Vector:

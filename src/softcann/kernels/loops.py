@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from softcann.kernels.expression import Expression, Reduction, evaluate
 from softcann.kernels.function import Function, new_module
-from softcann.kernels.staging import LINE_BYTES, Stage
-from softcann.kernels.target import Target
+from softcann.kernels.staging import Stage
+from softcann.kernels.target import LINE_BYTES, Target
 from softcann.kernels.tiles import Access, Tile
 from softcann.kernels.vector import BOOL, S32, Operand, Vector, split, where
 
@@ -117,11 +117,13 @@ class _Kernel:
                 cursor.set(cursor.get() + index * function.word(schedule, at + number))
         self.lengths: list[Vector] = []
         self.origins = [cursor.get() for cursor in cursors[2:]]
+        is_last = []
         for side in (ROW, COLUMN):
             left = function.word(schedule, _LENGTHS + side) - cursors[side].get()
             block = function.word(schedule, _BLOCK + side)
-            self.lengths.append(where(left < block * 2, left, block))
-        self.is_leftmost, self.is_rightmost = cursors[COLUMN].get().equals(0), left < block * 2
+            is_last.append(left < block * 2)
+            self.lengths.append(where(is_last[side], left, block))
+        self.is_leftmost, self.is_rightmost = cursors[COLUMN].get().equals(0), is_last[COLUMN]
 
     @contextmanager
     def _sweep(

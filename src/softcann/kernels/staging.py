@@ -5,9 +5,8 @@ a strip of tiles is gathered on the stack, and its rows are then copied out a li
 """
 
 from softcann.kernels.function import WORD_BYTES, Function
+from softcann.kernels.target import LINE_BYTES
 from softcann.kernels.vector import U8, Vector, where
-
-LINE_BYTES = 64
 
 
 class Stage:

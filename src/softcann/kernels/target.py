@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+LINE_BYTES = 64  # of the cache
+
 
 @dataclass(frozen=True)
 class Target:

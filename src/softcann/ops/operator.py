@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from softcann.chips import CHIPS, CHOSEN, NO_CHIP, Chip, Support, current_chip
-from softcann.dtypes import DType, resolve
+from softcann.dtypes import resolve
 from softcann.errors import AclnnError, Status
 from softcann.interop import view_of
 from softcann.runtime.executor import Executor, bind, read_only_error
@@ -57,7 +57,7 @@ class Operator:
             for position, name, role in self._positions:
                 argument = arguments[position]
                 if role is _DTYPE:
-                    keys[position] = argument if type(argument) is DType else resolve(argument)
+                    keys[position] = resolve(argument)
                 elif role is _INTEGERS:
                     keys[position] = integers(argument, name)
                 else:

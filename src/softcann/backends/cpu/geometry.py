@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from softcann.backends.job import Axis
 from softcann.kernels.loops import COLUMN, ROW
-from softcann.kernels.staging import LINE_BYTES
-from softcann.kernels.target import Target
+from softcann.kernels.target import LINE_BYTES, Target
 from softcann.kernels.tiles import Access
 
 # Smaller jobs share a few plain kernels, since compiling more would cost more than it saves.

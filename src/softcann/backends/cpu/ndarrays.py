@@ -27,13 +27,14 @@ def _address(function: Function) -> None:
 
 def _key(function: Function, array: Vector) -> Vector:
     """New bytes that hold the dtype's address, the shape and the strides."""
-    words, rank = function.reserve(1 + 2 * MAXIMUM_RANK), function.load(array + _RANK, S32).to(S64)
+    words = function.reserve(1 + 2 * MAXIMUM_RANK)
+    rank = function.load(array + _RANK, S32).to(S64).at_most(MAXIMUM_RANK)
     function.store(words, function.load(array + _DTYPE))
-    with function.count(0, rank.at_most(MAXIMUM_RANK)) as axis:
+    with function.count(0, rank) as axis:
         for number, field in enumerate((_SHAPE, _STRIDES), 1):
             value = function.word(function.load(array + field), axis)
             function.store(words + (axis * 2 + number) * WORD_BYTES, value)
-    size_bytes = (rank.at_most(MAXIMUM_RANK) * 2 + 1) * WORD_BYTES
+    size_bytes = (rank * 2 + 1) * WORD_BYTES
     return function.invoke("PyBytes_FromStringAndSize", words, size_bytes, result=S64)
 
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from softcann.backends.cpu.geometry import SMALL_ELEMENTS, Roles, assign_roles, choose_geometry, power_of_two
 from softcann.backends.job import Axis, Job
 from softcann.kernels.loops import COLUMN, ROW, Loop, Schedule
-from softcann.kernels.staging import LINE_BYTES
-from softcann.kernels.target import Target
+from softcann.kernels.target import LINE_BYTES, Target
 
 _UNIT_BYTES = 32 << 10  # the least in a unit; large jobs have larger ones
 _BEYOND_CACHE_BYTES = 40 << 20  # from here it pays to prefetch
