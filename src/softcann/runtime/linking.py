@@ -76,19 +76,26 @@ def find_hazards(
 ) -> dict[tuple[int, Argument], Hazard]:
     """Each written slot with each read that fusion has postponed until, or past, a write to it."""
     harmless: dict[tuple[int, Argument], int] = {}
-    written: dict[int, set[int]] = defaultdict(set)  # by epoch
+    written: dict[int, list[int]] = defaultdict(list)  # by epoch, in the order of each slot's first write
+    seen: set[tuple[int, int]] = set()  # the same, as epoch and slot
+    paired: dict[tuple[Argument, int], int] = {}  # how many of an epoch's slots a read was paired with
     for each in passes:
         slots = [source.slot if isinstance(source, Argument) else -1 for source in each.sources]
         for position, read in enumerate(each.sources[each.outputs :], each.outputs):
             if not isinstance(read, Argument) or read.epoch > each.epoch or read.slot in numbers:
                 continue
             for epoch in range(read.epoch, each.epoch + 1):
-                harmless.update(((slot, read), NEVER) for slot in written[epoch])
+                unpaired = written[epoch][paired.get((read, epoch), 0) :]
+                harmless.update(((slot, read), NEVER) for slot in unpaired)
+                paired[read, epoch] = len(written[epoch])
             for output, slot in enumerate(slots[: each.outputs]):
                 distance = _in_place_distance(each, output, position)
                 if slot >= 0 and harmless.setdefault((slot, read), distance) != distance:
                     harmless[slot, read] = NEVER
-        written[each.epoch].update(slot for slot in slots[: each.outputs] if slot >= 0)
+        for slot in slots[: each.outputs]:
+            if slot >= 0 and (each.epoch, slot) not in seen:
+                seen.add((each.epoch, slot))
+                written[each.epoch].append(slot)
     hazards = {}
     for (slot, read), distance in harmless.items():
         target, source = layouts[slot], layouts[read.slot]
