@@ -8,9 +8,10 @@ from softcann.arrays.calls import apply
 from softcann.arrays.functions import cast
 from softcann.arrays.tensors import Tensor, tensor
 from softcann.dtypes import DType, DTypeLike, Kind, resolve
+from softcann.interop import READERS
 from softcann.ops import OPERATORS
-from softcann.ops.parameters import NEW, New
-from softcann.views import integers
+from softcann.ops.parameters import NEW, NEW_OF
+from softcann.views import Layout, Shape, integers
 
 Axes: TypeAlias = int | Sequence[int] | None  # None is all of them
 
@@ -21,21 +22,23 @@ def _call(name: str, *arguments: object, out: object = None) -> Any:
     return apply(OPERATORS[name], *arguments, NEW if out is None else out)
 
 
-def _reduce(
-    name: str,
-    x: object,
-    axis: Axes,
-    keepdims: bool,
-    *,
-    before: Sequence[object] = (),
-    after: Sequence[object] = (),
-    out: object,
-) -> Any:
-    """`operator(x, axes, *before, keepdims, *after, out)`."""
+def _layout(x: object) -> Layout:
+    return x.layout if type(x) is Tensor else READERS[type(x)](x)[0]
+
+
+def _reduced(x: object, axis: Axes, keepdims: bool) -> tuple[object, Shape, bool]:
+    """The same three as CANN takes them."""
+    if type(axis) is int:
+        return x, (axis,), keepdims
     axes = () if axis is None else integers(axis, "axis")
     if axis is not None and not axes:  # which CANN takes for all axes, so a new one of length 1 is reduced
-        x, axes, keepdims = tensor(x)[None], (0,), False
-    return _call(name, x, axes, *before, keepdims, *after, out=out)
+        return tensor(x)[None], (0,), False
+    return x, axes, keepdims
+
+
+def _reduce(name: str, x: object, axis: Axes, keepdims: bool, out: object) -> Any:
+    x, axes, keepdims = _reduced(x, axis, keepdims)
+    return apply(OPERATORS[name], x, axes, keepdims, NEW if out is None else out)
 
 
 def _flat(x: object) -> Tensor:
@@ -45,31 +48,33 @@ def _flat(x: object) -> Tensor:
     ).reshape(-1)
 
 
+_TOTALS = {  # integers and bools add up in 64 bits
+    dtype: dtypes.int64
+    if (dtype.is_integer or dtype.kind is Kind.BOOL) and dtype is not dtypes.uint64
+    else dtype
+    for dtype in dtypes.BY_NAME.values()
+}
+
+
 def _total_dtype(x: object, dtype: DTypeLike) -> DType:
-    """Integers and bools add up in 64 bits."""
-    own = tensor(x).dtype if dtype is None else resolve(dtype)
-    is_narrow = dtype is None and (own.is_integer or own.kind is Kind.BOOL) and own is not dtypes.uint64
-    return dtypes.int64 if is_narrow else own
+    return _TOTALS[_layout(x).dtype] if dtype is None else resolve(dtype)
 
 
 def sum(
     x: object, axis: Axes = None, *, dtype: DTypeLike = None, keepdims: bool = False, out: object = None
 ) -> Any:
     """Narrow floats add up in float32, and round once."""
-    return _reduce("ReduceSum", x, axis, keepdims, after=[_total_dtype(x, dtype)], out=out)
+    x, axes, keepdims = _reduced(x, axis, keepdims)
+    return apply(
+        OPERATORS["ReduceSum"], x, axes, keepdims, _total_dtype(x, dtype), NEW if out is None else out
+    )
 
 
 def mean(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = None) -> Any:
     """Of integers it is a float32."""
-    own = tensor(x).dtype
-    return _reduce(
-        "Mean",
-        x,
-        axis,
-        keepdims,
-        after=[own if own.kind in (Kind.FLOAT, Kind.COMPLEX) else dtypes.float32],
-        out=out,
-    )
+    own = _layout(x).dtype
+    dtype = own if own.kind in (Kind.FLOAT, Kind.COMPLEX) else dtypes.float32
+    return _call("Mean", *_reduced(x, axis, keepdims), dtype, out=out)
 
 
 def prod(
@@ -83,34 +88,36 @@ def prod(
 
 def max(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = None) -> Any:
     """NaN wins."""
-    return _reduce("Amax", x, axis, keepdims, out=out)
+    return _reduce("Amax", x, axis, keepdims, out)
 
 
 def min(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = None) -> Any:
     """NaN wins."""
-    return _reduce("Amin", x, axis, keepdims, out=out)
+    return _reduce("Amin", x, axis, keepdims, out)
 
 
 def all(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = None) -> Any:
-    return _reduce("All", x, axis, keepdims, out=out)
+    return _reduce("All", x, axis, keepdims, out)
 
 
 def any(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = None) -> Any:
-    return _reduce("Any", x, axis, keepdims, out=out)
+    return _reduce("Any", x, axis, keepdims, out)
 
 
 def var(
     x: object, axis: Axes = None, *, correction: int = 0, keepdims: bool = False, out: object = None
 ) -> Any:
     """The sum of squared deviations, over the count less `correction`."""
-    return _reduce("VarCorrection", x, axis, keepdims, before=[correction], out=out)
+    x, axes, keepdims = _reduced(x, axis, keepdims)
+    return _call("VarCorrection", x, axes, correction, keepdims, out=out)
 
 
 def std(
     x: object, axis: Axes = None, *, correction: int = 0, keepdims: bool = False, out: object = None
 ) -> Any:
     """The square root of `var`."""
-    return _reduce("Std", x, axis, keepdims, before=[correction], out=out)
+    x, axes, keepdims = _reduced(x, axis, keepdims)
+    return _call("Std", x, axes, correction, keepdims, out=out)
 
 
 def _position(name: str, x: object, axis: int | None, keepdims: bool) -> Tensor:
@@ -143,27 +150,18 @@ def log_softmax(x: object, axis: int = -1, *, out: object = None) -> Any:
 
 def rms_norm(x: object, weight: object, eps: float = 1e-6, *, out: object = None) -> Any:
     """`x / sqrt(mean(x * x) + eps) * weight`, over the last axes, which have `weight`'s shape."""
-    result = New(tensor(x).dtype) if out is None else out
-    return apply(OPERATORS["RmsNorm"], x, weight, eps, result, New(dtypes.float32))[0]
+    result = NEW_OF[_layout(x).dtype] if out is None else out
+    return apply(OPERATORS["RmsNorm"], x, weight, eps, result, NEW_OF[dtypes.float32])[0]
 
 
 def layer_norm(
     x: object, weight: object = None, bias: object = None, eps: float = 1e-5, *, out: object = None
 ) -> Any:
     """`(x - mean) / sqrt(var + eps) * weight + bias`, over the axes of `weight` or else the last one."""
-    array = tensor(x)
-    shape = array.shape[-1:] if weight is None else tensor(weight).shape
-    return apply(
-        OPERATORS["LayerNorm"],
-        array,
-        shape,
-        weight,
-        bias,
-        eps,
-        New(array.dtype) if out is None else out,
-        None,
-        None,
-    )
+    layout = _layout(x)
+    shape = layout.shape[-1:] if weight is None else _layout(weight).shape
+    result = NEW_OF[layout.dtype] if out is None else out
+    return apply(OPERATORS["LayerNorm"], x, shape, weight, bias, eps, result, None, None)
 
 
 def matmul(x: object, y: object, out: object = None) -> Any:
@@ -173,7 +171,8 @@ def matmul(x: object, y: object, out: object = None) -> Any:
 
 def concat(arrays: Sequence[object], axis: int | None = 0, *, out: object = None) -> Any:
     """Join along an axis; with None, their elements in row-major order."""
-    return _call("Cat", [*map(_flat, arrays)] if axis is None else arrays, axis or 0, out=out)
+    members = [*map(_flat, arrays)] if axis is None else arrays
+    return apply(OPERATORS["Cat"], members, axis or 0, NEW if out is None else out)
 
 
 def stack(arrays: Sequence[object], axis: int = 0, *, out: object = None) -> Any:

@@ -1,32 +1,45 @@
 """Calling an operator as an array function does: both phases at once, allocating any missing output."""
 
+import itertools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from softcann.arrays.signatures import signature
 from softcann.arrays.tensors import Tensor
-from softcann.backends import backend_for
-from softcann.backends.cpu import array_address
+from softcann.backends import backend_for, cpu
 from softcann.backends.cpu.compiled import on_overflow
 from softcann.chips import CHOSEN, NO_CHIP
-from softcann.dtypes import DType
-from softcann.guards import LOANS, Guard
+from softcann.guards import LOANS, Guard, before_access
 from softcann.ops import Operator
 from softcann.ops.binding import BINDERS
-from softcann.ops.parameters import BY_VALUE, Kind, New
-from softcann.runtime.executor import execute
+from softcann.ops.parameters import New
+from softcann.runtime.executor import Bound, execute
+from softcann.runtime.plan import Plan
 from softcann.runtime.steps import RECORDS
 from softcann.views import CACHE_SIZE, Layout
 
 Array = TypeVar("Array")
 
-_records, _chosen, _new, _ndarray = RECORDS.get, CHOSEN.get, object.__new__, np.ndarray
-_IMMUTABLE = frozenset({DType, New, type(None), bool, int, float, str, tuple})
+_records, _chosen, _new = RECORDS.get, CHOSEN.get, object.__new__
 
-# By a call's arguments as they come: its plan's launch, the place of its output among the arguments, and the
-# slot and layout of that output if it is to be allocated.
-_replays: dict[tuple[Any, ...], tuple[Callable[..., bool], int, int, Layout | None]] = {}
+
+class _Replay(NamedTuple):
+    """All that it takes to repeat a call on other arrays."""
+
+    launch: Callable[..., bool]
+    # The slots that are not the caller's arrays, in order, each with its number. One has either a layout to
+    # allocate and the function that does, or else a constant's address. The workspace is the last.
+    other_slots: tuple[tuple[int, Layout | None, Any], ...]
+    is_guarded: bool  # whether some array's memory is another library's, which must hear of its use
+    accesses: tuple[tuple[int, bool], ...]  # the place of each array that is used, and whether it is written
+    results: Callable[[tuple[Any, ...]], Any]  # picks them from the arguments followed by the new tensors
+    kept: list[object]  # whatever the signature and the constants' addresses point to
+
+
+_replays: dict[bytes, tuple[Any, ...]] = {}  # by signature. Python unpacks a plain tuple sooner
 on_overflow(_replays.clear)
 
 
@@ -36,82 +49,86 @@ def apply(operator: Operator, *arguments: Any) -> Any:
     Binding takes longer than a small kernel does. So, as in the C library, a call that differs from an
     earlier one only in its addresses goes straight to the launch.
     """
-    key: tuple[Any, ...] = operator, _chosen()
-    frame = []
-    for each in arguments:
-        kind = type(each)
-        if kind is _ndarray:
-            key += each.dtype, each.shape, each.strides, each.flags.num
-            frame.append(array_address(each))
-        elif kind is Tensor:
-            layout, offset_bytes = each.layout.folded
-            key += layout, each.writable, type(each.owner)
-            frame.append(each.address + offset_bytes)
-        elif kind in _IMMUTABLE:
-            key += kind, each
-        else:
-            return _bound_and_run(operator, arguments, None)
-    try:
-        launch, place, slot, new = _replays[key]
-    except KeyError:
-        return _bound_and_run(operator, arguments, key)
-    except TypeError:  # a tuple of arrays
-        return _bound_and_run(operator, arguments, None)
-    if not (LOANS or _records()):
-        out = arguments[place]
-        if new is not None:
-            out = _allocated(new)
-            frame.insert(slot, out.address)
-        if not launch(*frame, 0):
-            return out
-    return _bound_and_run(operator, arguments, None)
+    frame: list[int] = []
+    key = signature(operator, _chosen(), arguments, frame, None, None)
+    replay = _replays.get(key)
+    if replay is not None and not _records():
+        launch, other_slots, is_guarded, accesses, results, _ = replay
+        objects = arguments
+        for slot, layout, source in other_slots:
+            if layout is not None:
+                tensor = _new(Tensor)  # quicker than calling the class
+                tensor.layout, tensor.writable = layout, True
+                tensor.owner, tensor.address = source(layout)
+                objects, source = objects + (tensor,), tensor.address  # noqa: RUF005 - quicker
+            frame.insert(slot, source)
+        if is_guarded or LOANS:
+            arrays: list[Any] = []
+            signature(operator, None, arguments, None, arrays, None)
+            for place, writes in accesses:
+                each = arrays[place]
+                before_access(each.owner if type(each) is Tensor else each, writes)
+        if not launch(*frame):
+            return results(objects)
+    return _bound_and_run(operator, arguments, remembers=bool(key) and replay is None)
 
 
-def _allocated(layout: Layout) -> Tensor:
-    tensor = _new(Tensor)  # quicker than calling the class
-    tensor.layout, tensor.writable = layout, True
-    tensor.owner, tensor.address = backend_for(layout.device).allocate(layout)
-    return tensor
-
-
-def _bound_and_run(operator: Operator, arguments: tuple[Any, ...], key: tuple[Any, ...] | None) -> Any:
+def _bound_and_run(operator: Operator, arguments: tuple[Any, ...], remembers: bool) -> Any:
     plan, slots, frame = BINDERS[operator](*arguments)
     outputs = plan.output_slots
+    if remembers and outputs and plan.is_native:
+        _remember(operator, arguments, plan, slots, frame)
     for slot in outputs:
         if slots[slot] is None:
-            tensor = _allocated(plan.layouts[slot])
-            slots[slot], frame[slot] = (
-                (tensor, (tensor.layout, tensor.address, tensor.owner, True)),
-                tensor.address,
-            )
+            layout = plan.layouts[slot]
+            owner, frame[slot] = backend_for(layout.device).allocate(layout)
+            fields = layout, frame[slot], owner, True
+            slots[slot] = Tensor(*fields), fields
     execute(plan, slots, frame)
     for record in _records():
         record.extend(plan.steps)
-    if len(outputs) != 1:
-        return tuple(slots[slot][0] for slot in outputs)
-    if key and plan.is_one_native_call and _has_only_plain_tensors(operator, arguments):
-        if len(_replays) >= CACHE_SIZE:
-            _replays.clear()
-        place = next(
-            at for at, each in enumerate(operator.parameters) if each.is_written and arguments[at] is not None
-        )
-        new = plan.layouts[outputs[0]] if type(arguments[place]) is New else None
-        _replays[key] = plan.launch, place, outputs[0], new
-    return slots[outputs[0]][0]
+    return slots[outputs[0]][0] if len(outputs) == 1 else tuple(slots[slot][0] for slot in outputs)
 
 
-def _has_only_plain_tensors(operator: Operator, arguments: tuple[Any, ...]) -> bool:
-    """Whether the arrays among the arguments are the slots, and no other library must hear of their use."""
-    for parameter, each in zip(operator.parameters, arguments, strict=True):
-        is_array = type(each) in (_ndarray, Tensor, New)
-        has_slot = each is not None and parameter.kind not in BY_VALUE
-        if (
-            is_array != has_slot
-            or (is_array and parameter.kind is not Kind.TENSOR)
-            or isinstance(getattr(each, "owner", None), Guard)
-        ):
-            return False
-    return True
+def _remember(
+    operator: Operator, arguments: tuple[Any, ...], plan: Plan, slots: list[Bound], frame: list[int]
+) -> None:
+    """Record how to repeat a call, if its signature says all that the binder saw."""
+    arrays: list[Any] = []
+    kept: list[object] = []
+    key = signature(operator, _chosen(), arguments, None, arrays, kept)
+    given = [slot for slot, bound in enumerate(slots) if bound and type(bound[0]) in (np.ndarray, Tensor)]
+    # An array that has no slot was read as a number or a shape, and its values are not in the signature.
+    if not key or len(given) != len(arrays):
+        return
+    outputs = [
+        place
+        for place, parameter in enumerate(operator.parameters)
+        if parameter.is_written and arguments[place] is not None
+    ]
+    if len(outputs) != len(plan.output_slots) or any(type(arguments[at]) in (list, tuple) for at in outputs):
+        return
+    places = {slot: place for place, slot in enumerate(given)}
+    other_slots: list[tuple[int, Layout | None, Any]] = [
+        (slot, None, frame[slot]) if bound else (slot, plan.layouts[slot], cpu.allocate)
+        for slot, bound in enumerate(slots)
+        if slot not in places
+    ]
+    if plan.scratch_bytes:
+        other_slots.append((len(slots), plan.scratch, cpu.allocate))
+    kept += (bound for slot, bound in enumerate(slots) if slot not in places)
+    new = itertools.count(len(arguments))
+    if len(_replays) >= CACHE_SIZE:
+        _replays.clear()
+    replay = _Replay(
+        launch=plan.launch,
+        other_slots=tuple(other_slots),
+        is_guarded=any(isinstance(slots[slot][1][2], Guard) for slot in given),
+        accesses=tuple((places[slot], writes) for slot, writes in plan.accesses if slot in places),
+        results=itemgetter(*(next(new) if type(arguments[place]) is New else place for place in outputs)),
+        kept=kept,
+    )
+    _replays[key] = tuple(replay)
 
 
 def apply_extension(operator: Operator, *arguments: Any) -> Any:

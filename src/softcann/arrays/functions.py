@@ -11,16 +11,12 @@ from softcann.dtypes import DType, DTypeLike, resolve
 from softcann.ops import OPERATORS
 from softcann.ops.extensions import ROUNDING_CAST, SATURATING_ROUNDING_CAST
 from softcann.ops.families.conversion import SATURATING_CAST
-from softcann.ops.parameters import NEW, New
+from softcann.ops.parameters import NEW, NEW_OF
 
 Array = TypeVar("Array")
 
 _CAST = OPERATORS["Cast"]
-
-
-@lru_cache(256)
-def _cast_target(dtype: DTypeLike) -> tuple[DType, New]:
-    return resolve(dtype), New(resolve(dtype))
+_resolve = lru_cache(256)(resolve)
 
 
 @overload
@@ -61,14 +57,15 @@ def cast(
     element's value, its row-major position and `seed`; with no seed each call draws its own.
     """
     try:
-        target, new = _cast_target(dtype)
-    except TypeError:
-        resolve(dtype)  # explains a dtype that cannot be a cache key
-        raise
+        target = dtype if type(dtype) is DType else _resolve(dtype)
+    except TypeError:  # it cannot be a cache key
+        target = resolve(dtype)
+    if out is None:
+        out = NEW_OF[target]
     if rounding is None and seed is None:
-        return apply(SATURATING_CAST if saturate else _CAST, x, target, new if out is None else out)
+        return apply(SATURATING_CAST if saturate else _CAST, x, target, out)
     mode, operator = find_rounding(rounding), SATURATING_ROUNDING_CAST if saturate else ROUNDING_CAST
-    return apply_extension(operator, x, target, mode, seed_for(mode, seed), new if out is None else out)
+    return apply_extension(operator, x, target, mode, seed_for(mode, seed), out)
 
 
 def expand(x: object, size: Iterable[int], out: object = None) -> Any:

@@ -69,6 +69,7 @@ class New(NamedTuple):
 
 
 NEW = New()
+NEW_OF = {dtype: New(dtype) for dtype in dtypes.BY_NAME.values()}  # looking one up is quicker than making it
 NULL = None, (), ()  # what a reader would give for None
 
 # Of an argument and the key's first part: its own part of the key, its slots, and their addresses.

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from softcann.backends import backend_for, gpu
 from softcann.errors import AclnnError, Status
-from softcann.guards import before_access, before_queueing
+from softcann.guards import LOANS, Guard, before_access, before_queueing
 from softcann.runtime.plan import Plan
 from softcann.runtime.steps import RECORDS, Step
 from softcann.runtime.streams import Stream, check_stream
@@ -36,10 +36,10 @@ def execute(
     plan: Plan, slots: Sequence[Bound], frame: Sequence[int], workspace: View | None = None
 ) -> dict[int, Shape] | None:
     """Run a plan now. `frame` has the slots' addresses. Without a workspace, one is allocated if needed."""
-    for slot in plan.read_slots:
-        before_access(slots[slot][1][2], False)
-    for slot in plan.written_slots:
-        before_access(slots[slot][1][2], True)
+    for slot, writes in plan.accesses:
+        owner = slots[slot][1][2]
+        if LOANS or isinstance(owner, Guard):
+            before_access(owner, writes)
     address = 0
     if workspace is not None:
         before_access(workspace.owner, True)
@@ -114,8 +114,8 @@ class Executor:
         if stream is None:
             self._shapes = execute(plan, slots, self.frame, workspace)
             return
-        for slot in (*plan.read_slots, *plan.written_slots):
-            before_queueing(slots[slot][1][2], slot in plan.written_slots)
+        for slot, writes in plan.accesses:
+            before_queueing(slots[slot][1][2], writes)
         if workspace is not None:
             before_queueing(workspace.owner, True)
         # Addresses may change before the work runs.

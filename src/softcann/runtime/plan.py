@@ -103,6 +103,12 @@ class Plan:
         self.read_slots = tuple(sorted({each.slot for each in read if isinstance(each, Argument)} - numbers))
 
     @computed_once
+    def accesses(self) -> tuple[tuple[int, bool], ...]:
+        """Each tensor's slot that is used, and whether it is written. Those that are only read come first."""
+        read = ((slot, False) for slot in self.read_slots if slot not in self.written_slots)
+        return *read, *((slot, True) for slot in self.written_slots)
+
+    @computed_once
     def reach_bytes(self) -> tuple[tuple[int, int], ...]:
         """For each slot, where the bytes that it may touch start and end."""
         return tuple(layout.reach_bytes for layout in self.layouts)
@@ -134,9 +140,9 @@ class Plan:
         return self._table.bound()
 
     @computed_once
-    def is_one_native_call(self) -> bool:
-        """Whether `launch` is all that it takes, with no workspace and nothing to check beforehand."""
-        return self._table is not NEEDS_PYTHON and not (self.scratch_bytes or self.checks)
+    def is_native(self) -> bool:
+        """Whether `launch` can run it at all."""
+        return self._table is not NEEDS_PYTHON
 
     @computed_once
     def native(self) -> Native:

@@ -52,8 +52,8 @@ def allocate(layout: Layout) -> tuple[object, int]:
             raise
         _spares.clear()
         return allocate(layout)
-    start = array_address(block)
-    address = start + _ALIGNMENT - 1 & -_ALIGNMENT
+    start = _word_at(id(block) + _OBJECT_HEADER_BYTES).value  # `array_address`, less a call
+    address = (start + (_ALIGNMENT - 1)) & -_ALIGNMENT
     if layout.width_bits < 8 and size_bytes:
         block[address - start + size_bytes - 1] = 0
     return block, address
