@@ -1,6 +1,7 @@
 """What `check` says of vllm-ascend, and what `--for vllm-ascend` writes, against the rules of its loader."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -81,6 +82,37 @@ def test_a_fused_layer_stays_in_floats_whole(tensors, source, out):
     conversion = convert(source, out, chip="310P", to="int8", exclude=["k_proj", "experts.1.up_proj"], **VLLM)
     assert labels_of(out) == {"qkv": "FLOAT", "o": "W8A8_DYNAMIC", "experts": "FLOAT", "router": "FLOAT"}
     assert any("vllm-ascend joins them" in note for note in conversion.notes)
+
+
+def test_layers_that_it_reads_without_a_scale_stay_in_floats(source, out):
+    quantised_ones = [f"{LAYER}.self_attn.{name}" for name in ("indexer.wq_b", "wkv", "wo_b")]
+    floats = ["indexer.wk", "indexer.weights_proj", "compressor.wkv", "compressor.wgate", "wo_a"]
+    floats = [*(f"{LAYER}.self_attn.{name}" for name in floats), "model.vision_tower.layers.0.fc1"]
+    write_model(source, {f"{name}.weight": normal(4, 8) for name in quantised_ones + floats}, config={})
+    convert(source, out, chip="910B", to="int8", **VLLM)
+    integers = {name for name, tensor in load(out).items() if tensor.dtype == torch.int8}
+    assert integers == {f"{name}.weight" for name in quantised_ones}
+
+
+def test_minimax_m2_s_float_experts_are_ignored_under_vllm_s_name(source, out):
+    names = (f"model.layers.{n}.block_sparse_moe.experts.0.w{k}.weight" for n in "01" for k in "123")
+    config = {"model_type": "minimax_m2", "architectures": ["MiniMaxM2ForCausalLM"]}
+    write_model(source, {name: normal(4, 8) for name in names}, config=config)
+    convert(source, out, chip="910B", to="int8", exclude="layers.1", **VLLM)
+    patterns = [
+        each[3:] for each in config_of(out)["quantization_config"]["ignore"] if each.startswith("re:")
+    ]
+    asked = (f"model.layers.{n}.mlp.experts.0.gate_proj" for n in "01")
+    assert [any(re.match(pattern, name) for pattern in patterns) for name in asked] == [False, True]
+
+
+def test_deepseek_v4_is_served_on_a_950_only_as_released(source, out, refused):
+    tensors = {f"{UP}.weight": codes(4, 8), f"{UP}.scale": scales(1, 1)}
+    write_model(source, tensors, config=block_config() | {"model_type": "deepseek_v4", "expert_dtype": "fp4"})
+    assert check(source, "950").vllm_ascend.is_served
+    refused("only as it was released", chip="950", to="bfloat16", **VLLM)
+    convert(source, out, to="bfloat16")
+    assert [check(out, chip).vllm_ascend.is_served for chip in ("910B", "950")] == [True, False]
 
 
 def test_a_layer_whose_name_starts_that_of_a_float_one_stays_in_floats(source, out):

@@ -12,6 +12,7 @@ from softcann.checkpoint.paths import PathLike, real
 from softcann.checkpoint.plan import make_plan
 from softcann.checkpoint.plan.configs import dtype_settings
 from softcann.checkpoint.plan.options import Options, make_options
+from softcann.checkpoint.source.fused import ambiguity
 from softcann.checkpoint.source.hub import is_hub_name, open_headers
 from softcann.checkpoint.source.model import Model
 from softcann.checkpoint.source.schemes.common import UnreadScheme
@@ -93,6 +94,12 @@ def check(source: PathLike, chip: ChipLike) -> Check:
         if not (verdict.is_served or unread or serving.obstacle(main, chip_name)):
             command = _command(path, destination, True, chip_name, None)
             verdict = replace(verdict, command=f"{command} --for {serving.VLLM_ASCEND}")
+        notes = [*checkpoint.notes, *(note for each in contents for note in each.notes)]
+        weights = (weight for each in contents for weight in each.weights.values())
+        if (remedies or verdict.command) and (
+            fused := next((w for w in weights if w.possible_layouts), None)
+        ):
+            notes.append(ambiguity(fused))
         return Check(
             source=path,
             chip=options.chip.name,
@@ -101,7 +108,7 @@ def check(source: PathLike, chip: ChipLike) -> Check:
             tensor_count=sum(len(model.tensors) for model in checkpoint.models),
             refused=refused,
             remedies=remedies,
-            notes=[*checkpoint.notes, *(note for each in contents for note in each.notes)],
+            notes=notes,
             refused_settings=settings,
             unchecked=checkpoint.unread_weights,
             unread=unread,

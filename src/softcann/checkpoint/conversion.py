@@ -20,6 +20,7 @@ from softcann.checkpoint.plan import Plan, make_plan
 from softcann.checkpoint.plan.configs import json_bytes
 from softcann.checkpoint.plan.options import make_options
 from softcann.checkpoint.reports import Conversion, tensor_reports
+from softcann.checkpoint.source.fused import ambiguity
 from softcann.checkpoint.source.hub import open_whole
 from softcann.checkpoint.source.model import Checkpoint
 from softcann.checkpoint.source.weights import read_contents, scheme_names
@@ -39,6 +40,7 @@ def convert(
     exclude: str | Sequence[str] = (),
     hif8_max: float | None = None,
     loader: str = "transformers",
+    fused_blocks: str | int | None = None,
     overwrite: bool = False,
     report: PathLike | None = None,
     scheduler: str | None = None,
@@ -47,21 +49,35 @@ def convert(
     """Converts a safetensors file, a model folder or a model on the Hub, to fit `chip` or to the format `to`.
 
     The destination appears only when it is whole, and the same call resumes an interrupted one.
-    `include` and `exclude` are shell-style patterns that add to or take from the default choice of tensors.
-    `hif8_max` is what a row's largest magnitude becomes in HiFloat8 (16). `loader` is the command's `--for`:
-    "transformers" or "vllm-ascend". `report` names a JSON file for each tensor's error, and `scheduler` a
-    Dask cluster. `progress(written_bytes, total_bytes)` is called as data is written, by one thread at a
-    time.
+
+    include, exclude  shell-style patterns that add to or take from the default choice of tensors
+    hif8_max          what a row's largest magnitude becomes in HiFloat8; by default 16
+    loader            the command's `--for`: "transformers" or "vllm-ascend"
+    fused_blocks      where the scales' blocks restart in a fused weight whose checkpoint does not say:
+                      "whole" (nowhere), "parts" (in each projection), or a number of tensor-parallel ranks
+    report            a JSON file for each tensor's error
+    scheduler         the address of a Dask cluster
+    progress          called with the bytes written and the bytes in all, by one thread at a time
 
     Raises `CheckpointError` for a source or a request that is refused, and `OSError` if storage fails.
     """
-    options = make_options(to, chip, include, exclude, hif8_max, loader)
+    options = make_options(
+        to,
+        chip,
+        include=include,
+        exclude=exclude,
+        hif8_max=hif8_max,
+        loader=loader,
+        fused_blocks=fused_blocks,
+    )
     expanded(destination)  # a bad one is refused before any download
     checkpoint = open_whole(source)
     identity = _identity(checkpoint)
-    contents = [read_contents(model) for model in checkpoint.models]
+    contents = [read_contents(model, options.fused_layout) for model in checkpoint.models]
     destination = real_destination(checkpoint, destination)
     plan = make_plan(checkpoint, contents, options)
+    if weight := plan.ambiguous_weight:
+        raise CheckpointError(ambiguity(weight))
     check_destination(checkpoint, plan, destination, overwrite)
     report_path = None if report is None else real(report)
     if report_path:

@@ -23,6 +23,9 @@ class Block:
         """The shape of a matrix's scales. Blocks at the edges may be short."""
         return -(-rows // self.rows) if self.rows else 1, -(-columns // self.columns) if self.columns else 1
 
+    def transposed(self) -> "Block":
+        return Block(self.columns, self.rows)
+
 
 PER_TENSOR = Block(None, None)
 PER_ROW = Block(1, None)

@@ -39,14 +39,17 @@ class Serving:
     command: str | None = None  # converts the checkpoint to one that is served
 
 
-def obstacle(model: Model, chip: str) -> str | None:
-    """Why no conversion of this model would be served."""
+def obstacle(model: Model, chip: str, changes_format: bool = False) -> str | None:
+    """Why this model would not be served, whatever it is converted to."""
     if chip not in SCHEMES_ON:
         return f"it does not run on a {chip}, only on {', '.join(SCHEMES_ON)}"
     if model.folder or "_class_name" in (model.config or {}):
         return "it serves one model in transformers' layout, not a pipeline or a part of one"
     if model.config is None and PARAMS not in model.neighbours:
         return "it needs the model's folder, with its config.json"
+    # There it multiplies by wo_a with scales in a layout that only its loader of that release makes.
+    if chip == "950" and _is_deepseek_v4(model) and (changes_format or not _has_mxfp4_experts(model)):
+        return "on a 950 it takes DeepSeek-V4 only as it was released, in block FP8 with MXFP4 experts"
     return None
 
 
@@ -68,6 +71,18 @@ def verdict(model: Model, declaration: Declaration | None, chip: str) -> Serving
     if declaration.method == "compressed-tensors":
         return _compressed_tensors(declaration.settings, model, chip)
     return _by_method(declaration, model, chip)
+
+
+def _is_deepseek_v4(model: Model) -> bool:
+    return (model.config or {}).get("model_type") == "deepseek_v4"
+
+
+def _has_mxfp4_experts(model: Model) -> bool:
+    return (model.config or {}).get("expert_dtype") == "fp4" and not _has_nvfp4(model)
+
+
+def _has_nvfp4(model: Model) -> bool:
+    return any(name.endswith(".weight_scale_2") for name in model.tensors)
 
 
 def _is_coded(tensor: Stored) -> bool:
@@ -150,7 +165,9 @@ def _by_method(declaration: Declaration, model: Model, chip: str) -> Serving:
         return Serving(False, f"it has no FP8 on a {chip}")
     if is_mxfp8 and any(name.endswith(".weight_scale_inv") for name in model.tensors):
         return Serving(False, "it wants MXFP8's scales under the name weight_scale")
-    if is_block_fp8 and (model.config or {}).get("model_type") == "deepseek_v4":
+    if _has_nvfp4(model):
+        return Serving(False, "it has no NVFP4")
+    if is_block_fp8 and _is_deepseek_v4(model):
         return Serving(True, "it has DeepSeek-V4's FP8 and MXFP4 on a 950")
     return Serving(
         None, f"only releases after 0.23.0 have {'MXFP8' if is_mxfp8 else 'block FP8'} in this form"

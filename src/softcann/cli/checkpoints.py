@@ -74,6 +74,13 @@ def convert(
     loader: Annotated[
         str, typer.Option("--for", metavar="LOADER", help="What will load it: transformers or vllm-ascend.")
     ] = "transformers",
+    fused_blocks: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LAYOUT",
+            help="Where a fused weight's scale blocks restart, if asked: whole, parts, or a rank count.",
+        ),
+    ] = None,
     overwrite: OverwriteOption = False,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each tensor's error as JSON.")
@@ -97,6 +104,7 @@ def convert(
             exclude=exclude or (),
             hif8_max=hif8_max,
             loader=loader,
+            fused_blocks=fused_blocks,
             overwrite=overwrite,
             report=report,
             scheduler=scheduler,

@@ -192,6 +192,22 @@ def test_deepseek_v4_experts(dtype, source):
     assert check(source, "910B").source_format == "block FP8 and MXFP4"
 
 
+def test_deepseek_v4_in_nvfp4_keeps_some_experts_in_mxfp4(source, out):
+    layers = {"nv": modelopt_layers()["NVFP4"], "mx": modelopt_layers()["MXFP4"]}
+    tensors = layer(layers["nv"][0] | {"input_scale": torch.tensor(1.0)}, "nv")
+    tensors |= layer({"weight": layers["mx"][0]["weight"], "scale": layers["mx"][0]["weight_scale"]}, "mx")
+    tensors |= layer({"weight": codes(N, K), "scale": scales(2, 2)}, "fp8")
+    write_model(source, tensors, config=block_config() | {"model_type": "deepseek_v4", "expert_dtype": "fp4"})
+    result = load(convert(source, out, to="float32").destination)
+    expected = {f"{name}.weight": values for name, (_, values) in layers.items()}
+    expected["fp8.weight"] = decoded(codes(N, K), scales(2, 2), (128, 128))
+    assert result.keys() == expected.keys()
+    for name in expected:
+        assert_same(result[name], expected[name])
+    checked = check(source, "950")
+    assert (checked.source_format, checked.vllm_ascend.is_served) == ("block FP8 and MXFP4 and NVFP4", False)
+
+
 # ModelOpt
 
 
@@ -207,6 +223,10 @@ def modelopt_layers():
             decoded(fp8, scales(2, 2), (128, 128)),
         ),
         "MXFP8": ({"weight": fp8, "weight_scale": exponents}, decoded(fp8, exponents, (1, 32))),
+        "FP8_BLOCK_SCALES": (
+            {"weight": fp8, "weight_scale_inv": scales(2, 2)},
+            decoded(fp8, scales(2, 2), (128, 128)),
+        ),
         "W8A16": ({"weight": int8, "weight_scale": scales(N)}, int8 * scales(N, 1)),
         "MXFP4": (
             {"weight": pairs(nibbles), "weight_scale": exponents},
@@ -217,6 +237,13 @@ def modelopt_layers():
             decoded(E2M1[nibbles], blocks.float() * second, (1, 16)),
         ),
     }
+
+
+def test_modelopt_layers_that_keep_an_mxfp8_source_s_names(source):
+    stored, expected = modelopt_layers()["MXFP8"]
+    tensors = layer({"weight": stored["weight"], "weight_scale_inv": stored["weight_scale"]})
+    write_model(source, tensors, config=declaring("modelopt", quant_algo="MXFP8"))
+    assert_decodes(source, expected)
 
 
 @pytest.mark.parametrize("place", ["config", "bare config", "own file"])

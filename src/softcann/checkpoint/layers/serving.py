@@ -1,5 +1,6 @@
 """The matrices that must stay in floats for vllm-ascend, beyond those that transformers needs so."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
 
@@ -7,6 +8,10 @@ from softcann.checkpoint.layers.names import leaf_of, module_of
 
 # It asserts that kv_b_proj is in floats, and builds eh_proj as a layer that takes no scale.
 SERVED_IN_FLOATS = ("kv_b_proj", "eh_proj")
+# It reads these without a scale: the indexer and the compressor of sparse attention, and DeepSeek-V4's wo_a.
+_UNSCALED = re.compile(r"\.(indexer\.(wk|weights_proj)|compressor\.(wkv|wgate)|wo_a)$")
+# For many models it builds these encoders in floats, whatever the scheme.
+_ENCODER = re.compile(r"(^|\.)(visual|vision_tower|vision_model|audio_tower|audio_encoder)\.")
 # vLLM joins each of these sets into one layer, which has one scheme.
 _FUSED = (
     ("q_proj", "k_proj", "v_proj"),
@@ -17,7 +22,6 @@ _FUSED = (
     ("in_proj_b", "in_proj_a"),
     ("in_proj_qkvz", "in_proj_ba"),
     ("wq_a", "wkv"),
-    ("wk", "weights_proj"),
     ("q", "k", "v"),
 )
 
@@ -30,8 +34,10 @@ def vllm_obstacles(
     obstacles = {}
     for name in chosen:
         module = module_of(name)
-        if name not in linear or leaf_of(module) in SERVED_IN_FLOATS:
+        if name not in linear or leaf_of(module) in SERVED_IN_FLOATS or _UNSCALED.search(module):
             obstacles[name] = "vllm-ascend applies no scale in such a layer"
+        elif _ENCODER.search(module):
+            obstacles[name] = "vllm-ascend applies no scale in the vision and audio encoders of many models"
         elif any(other in names and other not in chosen for other in _fused_with(module)):
             obstacles[name] = "vllm-ascend joins them with weights that stay in floats"
         elif has_description and _has_prefix(floats, module):

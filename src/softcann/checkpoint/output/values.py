@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,9 +17,10 @@ from softcann.checkpoint.container import BITS, Stored
 from softcann.checkpoint.errors import CheckpointError
 from softcann.checkpoint.formats import PER_TENSOR
 from softcann.checkpoint.output.rows import RowReader, read_into
-from softcann.checkpoint.source.storage import Matrices, Storage, Weight
+from softcann.checkpoint.source.storage import Matrices, ScaleRun, Storage, Weight
 from softcann.chips import use_chip
 
+Indices = NDArray[np.int64]
 Opener = Callable[[Path], BinaryIO]
 Decoders = Callable[[Codes, int, int], Decoder]
 
@@ -61,7 +63,11 @@ class RowValues:
         self._codes = reader(storage.codes, storage.rows, "codes")
         if storage.scales is None:
             return
-        self._scales = reader(storage.scales, self._grid_height, "scales")
+        self._runs = storage.scale_runs or (ScaleRun(storage.rows, storage.scales),)
+        self._scales = {
+            grid: reader(grid, grid.height, f"scales {number}")
+            for number, grid in enumerate({run.scales for run in self._runs})
+        }
         self._has_one_scale = storage.scales.tensor.elements == 1
         self._zero_points = None
         zero_points = storage.zero_points
@@ -94,18 +100,29 @@ class RowValues:
         decoder = self._decoders(self._form, rows, columns)
         self._codes.read(first_row, decoder.codes)
         matrix, row = np.divmod(np.arange(first_row, first_row + rows), storage.rows)
-        grid_rows = matrix * self._grid_height + row // (self._block.rows or storage.rows)
-        _read_grid(self._scales, grid_rows * 0 if self._has_one_scale else grid_rows, decoder.scales)
+        block_rows = self._block.rows or storage.rows
+        self._read_scales(matrix * 0 if self._has_one_scale else matrix, row, block_rows, decoder.scales)
         if self._zero_points:
-            _read_grid(self._zero_points, grid_rows, decoder.zero_points)
+            _read_grid(self._zero_points, matrix * self._grid_height + row // block_rows, decoder.zero_points)
         if self._tensor_scales is not None:
             decoder.tensor_scales[:, 0] = self._tensor_scales[matrix % len(self._tensor_scales)]
         if self._groups is not None:
             decoder.groups[0] = self._groups
         decoder.run()
 
+    def _read_scales(self, matrix: Indices, row: Indices, block_rows: int, into: NDArray[Any]) -> None:
+        """Reads the scales of a chunk, given the matrix of each of its rows and the row in that matrix."""
+        starts = np.cumsum([0, *(run.rows for run in self._runs)])
+        numbers = np.searchsorted(starts, row, "right") - 1
+        edges = [0, *np.flatnonzero(np.diff(numbers)) + 1, len(row)]
+        for start, end in pairwise(edges):
+            run = self._runs[numbers[start]]
+            blocks = run.first_block + (row[start:end] - starts[numbers[start]]) // block_rows
+            grid_rows = matrix[start:end] * run.scales.height + blocks
+            _read_grid(self._scales[run.scales], grid_rows, into[start:end])
 
-def _read_grid(reader: RowReader, grid_rows: NDArray[np.int64], into: NDArray[Any]) -> None:
+
+def _read_grid(reader: RowReader, grid_rows: Indices, into: NDArray[Any]) -> None:
     """Gives each row of a chunk the row of the grid that its blocks lie in."""
     first, count = int(grid_rows[0]), int(grid_rows[-1] - grid_rows[0]) + 1
     if count == len(into) and reader.item_bytes == into.itemsize:

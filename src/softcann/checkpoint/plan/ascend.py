@@ -31,7 +31,7 @@ _ONLY_DESCRIBED = ("qwen3_vl_moe", "glm4v_moe_text")
 def for_vllm_ascend(model: Model, options: Options) -> Options:
     """The options with the layout that vllm-ascend takes for this model, or a refusal."""
     format, chip = options.format, options.chip.name
-    if cause := serving.obstacle(model, chip):
+    if cause := serving.obstacle(model, chip, changes_format=format is not None):
         raise CheckpointError(f"{quote(model.path)} cannot be written for vllm-ascend: {cause}.")
     if format is None or format.name in ("float16", "bfloat16"):
         return options

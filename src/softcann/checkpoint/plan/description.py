@@ -37,6 +37,9 @@ def describe(contents: Contents, format: Format, selection: Selection) -> Json:
         "lm_head",
     }
     floats -= {*quantised, *quantised_experts, ""}
+    if format.is_compressed_tensors:
+        floats |= _under_mlp(floats)
+        quantised_experts |= _under_mlp(quantised_experts)
     if format.name == "hifloat8":
         assert format.scheme
         return {
@@ -61,6 +64,12 @@ def describe(contents: Contents, format: Format, selection: Selection) -> Json:
     ignore = sorted(floats) + [f"re:{pattern}" for pattern in patterns]
     rearranges = layers.rearranges or any(map(experts_of, matrices))
     return _compressed_tensors(format, ignore, targets, rearranges)
+
+
+def _under_mlp(modules: set[str]) -> set[str]:
+    """vLLM's names for MiniMax-M2's experts, which it builds under `mlp`."""
+    stored = ".block_sparse_moe.experts"
+    return {module.removesuffix(stored) + ".mlp.experts" for module in modules if module.endswith(stored)}
 
 
 class _Endings:

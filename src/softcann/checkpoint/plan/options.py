@@ -10,6 +10,7 @@ from softcann.checkpoint.formats import (
     Format,
     find_format,
 )
+from softcann.checkpoint.source.fused import parse_layout
 from softcann.chips import NO_CHIP, Chip, ChipLike, find_chip
 from softcann.dtypes import BY_NAME, DTypeLike
 from softcann.ops.cast import SOURCES
@@ -26,6 +27,7 @@ class Options:
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     is_for_vllm: bool = False
+    fused_layout: str | None = None  # --fused-blocks
 
     def accepts(self, dtype: str) -> bool:
         """Whether the chip takes tensors of this dtype."""
@@ -35,10 +37,12 @@ class Options:
 def make_options(
     to: DTypeLike | None = None,
     chip: ChipLike = None,
+    *,
     include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     hif8_max: float | None = None,
     loader: str = LOADERS[0],
+    fused_blocks: str | int | None = None,
 ) -> Options:
     """Checks the choices against each other."""
     format = None if to is None else find_format(to)
@@ -52,7 +56,14 @@ def make_options(
     if (spelled := str(loader).strip().lower().replace("_", "-")) not in LOADERS:
         raise CheckpointError(f"--for is {quote(spelled)}; it must be {' or '.join(LOADERS)}.")
     is_for_vllm = spelled != LOADERS[0]
-    options = Options(format, find_chip(chip), _patterns(include), _patterns(exclude), is_for_vllm)
+    options = Options(
+        format,
+        find_chip(chip),
+        include=_patterns(include),
+        exclude=_patterns(exclude),
+        is_for_vllm=is_for_vllm,
+        fused_layout=parse_layout(fused_blocks),
+    )
     if is_for_vllm and options.chip is NO_CHIP:
         raise CheckpointError("What vllm-ascend takes depends on the chip. Name it, as in --chip 910B.")
     if format is None and options.chip is NO_CHIP:

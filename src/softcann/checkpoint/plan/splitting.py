@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from softcann.checkpoint.errors import CheckpointError
-from softcann.checkpoint.formats import Block, Format
+from softcann.checkpoint.formats import Format
 from softcann.checkpoint.layers import selection
 from softcann.checkpoint.layers.loader import UnknownArchitecture
 from softcann.checkpoint.layers.names import expert_stacks, has_model_type, leaf_of, module_of
@@ -54,20 +54,11 @@ def _loads_apart(model: Model, weights: dict[str, Weight], pieces: set[str], for
 
 def _upright(weight: Weight, is_transposed: bool) -> Weight | None:
     """A stack whose storage has a row for each output. None if its codes are packed the other way."""
-    storage, block = weight.storage, weight.encoding.block
-    if storage.is_turned == is_transposed:
-        return replace(weight, packing=replace(storage, is_turned=False))
-    if weight.packing:
-        return None
-    storage = replace(
-        storage,
-        rows=storage.columns,
-        columns=storage.rows,
-        codes=storage.codes.transposed(),
-        scales=storage.scales and storage.scales.transposed(),
-    )
-    encoding = replace(weight.encoding, block=block and Block(block.columns, block.rows))
-    return replace(weight, encoding=encoding, packing=storage)
+    if weight.storage.is_turned != is_transposed:
+        if weight.packing:
+            return None
+        weight = weight.transposed()
+    return replace(weight, packing=replace(weight.storage, is_turned=False))
 
 
 def _pieces(name: str, stack: Weight) -> Iterator[tuple[str, Weight]]:

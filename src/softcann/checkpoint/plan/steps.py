@@ -93,6 +93,13 @@ class Plan:
     def size_bytes(self) -> int:
         return sum(file.size_bytes for file in self.files)
 
+    @property
+    def ambiguous_weight(self) -> Weight | None:
+        """A weight that would be decoded, although its scales fit several layouts."""
+        steps = (step for file in self.files for part in file.parts for step in part.steps)
+        weights = (step.weight for step in steps if isinstance(step, Recode))
+        return next((weight for weight in weights if weight.possible_layouts), None)
+
 
 def split_into_parts(file: str, steps: Iterable[Step]) -> tuple[Part, ...]:
     runs: list[list[Step]] = []

@@ -30,11 +30,24 @@ class Matrices:
     def transposed(self) -> "Matrices":
         return replace(self, height=self.width, width=self.height, is_transposed=not self.is_transposed)
 
+    @property
+    def stored_shape(self) -> tuple[int, int]:
+        return (self.width, self.height) if self.is_transposed else (self.height, self.width)
+
 
 def matrices(tensor: Stored, is_transposed: bool = False) -> Matrices:
     """The matrices in a tensor's last two axes."""
     plain = Matrices(tensor, tensor.shape[-2], tensor.shape[-1])
     return plain.transposed() if is_transposed else plain
+
+
+@dataclass(frozen=True, slots=True)
+class ScaleRun:
+    """Consecutive rows of a weight, whose blocks start at the first of them."""
+
+    rows: int
+    scales: Matrices
+    first_block: int = 0  # the row of `scales` that the first block has
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +65,7 @@ class Storage:
     groups: Stored | None = None  # the block of each column, where blocks may be scattered along a row
     first_row: int = 0  # for a weight that is a run of these rows, such as one expert of a stack
     is_turned: bool = False  # whether the weight is the transpose of these matrices
+    scale_runs: tuple[ScaleRun, ...] = ()  # if blocks restart within a matrix: see `fused`
 
     @property
     def tensors(self) -> list[Stored]:
@@ -68,6 +82,7 @@ class Weight:
     encoding: Encoding
     scale: Stored | None = None
     packing: Storage | None = None  # unless it is stored as `tensor` and `scale` say
+    possible_layouts: tuple[str, ...] = ()  # of a fused weight's scales, if it is not known which it has
 
     @property
     def is_real(self) -> bool:
@@ -95,6 +110,15 @@ class Weight:
         if self.scale and block:
             scales = Matrices(self.scale, *block.grid(rows, columns))
         return Storage(rows, columns, matrices(self.tensor), self.encoding.element, scales)
+
+    def transposed(self) -> "Weight":
+        """The same weight, read by columns. It must be stored plainly."""
+        plain, block = self.storage, self.encoding.block
+        codes, scales = plain.codes.transposed(), plain.scales and plain.scales.transposed()
+        storage = Storage(plain.columns, plain.rows, codes, plain.code_dtype, scales, is_turned=True)
+        return replace(
+            self, encoding=replace(self.encoding, block=block and block.transposed()), packing=storage
+        )
 
 
 def packed_weight(name: str, encoding: Encoding, storage: Storage) -> Weight:

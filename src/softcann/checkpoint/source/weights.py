@@ -9,11 +9,19 @@ from softcann.checkpoint.container import BITS, Stored
 from softcann.checkpoint.errors import CheckpointError, quote
 from softcann.checkpoint.formats import FLOAT8S, FLOATS, PER_TENSOR, Encoding, carrier
 from softcann.checkpoint.layers.names import is_linear, leaf_of, module_of
+from softcann.checkpoint.source import fused
 from softcann.checkpoint.source.folders import CONFIG
 from softcann.checkpoint.source.json_files import parse_json, read_json
 from softcann.checkpoint.source.model import Model
 from softcann.checkpoint.source.schemes import parse_scheme
-from softcann.checkpoint.source.schemes.common import FP4, Scheme, read_small, scale_dtype, unsupported
+from softcann.checkpoint.source.schemes.common import (
+    FP4,
+    NVFP4_BLOCK,
+    Scheme,
+    read_small,
+    scale_dtype,
+    unsupported,
+)
 from softcann.checkpoint.source.schemes.declarations import (
     COMFY_METADATA,
     Declaration,
@@ -60,8 +68,8 @@ class Contents:
     stack_of: dict[str, str] = field(default_factory=dict)  # for an expert that was cut from a stack
 
 
-def read_contents(model: Model) -> Contents:
-    """Works out every tensor's encoding, or refuses."""
+def read_contents(model: Model, fused_layout: str | None = None) -> Contents:
+    """Works out every tensor's encoding, or refuses. `fused_layout` is the user's `--fused-blocks`."""
     declaration = find_declaration(model)
     scheme = parse_scheme(declaration) if declaration else None
     found, companions = _found_by_scheme(model, scheme)
@@ -82,11 +90,12 @@ def read_contents(model: Model) -> Contents:
         if name not in companions
     }
     _check_unscaled(model, weights, scheme, comfy_modules)
+    if scheme:
+        weights = _with_block_layouts(model, weights, fused_layout or scheme.fused_layout)
+        companions |= {name: weight.stored for name, weight in weights.items() if weight.packing}
     weights |= found
     if scheme and companions:
-        has_fp4 = FP4 not in scheme.elements and any(each.encoding.element == FP4 for each in found.values())
-        name = f"{scheme.name} and MXFP4" if has_fp4 else scheme.name
-        return Contents(name, weights, companions, scheme, declaration=declaration)
+        return Contents(_full_name(scheme, found.values()), weights, companions, scheme, (), declaration)
     if scheme and not model.is_side:  # as scripts leave a model that they decode without rewriting its config
         note = f"The config declares {scheme.name}, but no tensor has a scale. Converting removes that claim."
         return Contents("plain floats", weights, companions, scheme, (note,), declaration)
@@ -94,6 +103,24 @@ def read_contents(model: Model) -> Contents:
         return Contents("scaled FP8", weights, companions)
     has_float8 = any(weight.tensor.dtype in FLOAT8S for weight in weights.values())
     return Contents("FP8 without scales" if has_float8 else "plain floats", weights, companions)
+
+
+def _full_name(scheme: Scheme, weights: Iterable[Weight]) -> str:
+    """A scheme's name, with those of any FP4 weights that its config does not declare."""
+    blocks = {each.encoding.block for each in weights if each.encoding.element == FP4}
+    others = sorted({"NVFP4" if block == NVFP4_BLOCK else "MXFP4" for block in blocks})
+    return scheme.name if FP4 in scheme.elements else " and ".join([scheme.name, *others])
+
+
+def _with_block_layouts(model: Model, weights: dict[str, Weight], layout: str | None) -> dict[str, Weight]:
+    """The weights with the rows that each scale covers. Refuses scales that fit no layout."""
+    weights = {name: fused.with_layout(model, weight, layout) for name, weight in weights.items()}
+    if layout != fused.WHOLE:
+        weights |= {weight.tensor.name: weight for weight in fused.mimo_keys_and_values(model, weights)}
+    for weight in weights.values():
+        if weight.scale and weight.encoding.block and not (weight.packing or weight.possible_layouts):
+            check_grid(weight.tensor, weight.scale, weight.encoding.block)
+    return weights
 
 
 def _found_by_scheme(model: Model, scheme: Scheme | None) -> tuple[dict[str, Weight], dict[str, Stored]]:
@@ -214,7 +241,6 @@ def _scaled(tensor: Stored, scale: Stored, scheme: Scheme | None) -> Weight:
     if element is None:
         kind = "packed FP4" if tensor.dtype == "int8" and scale_values == "float8_e8m0" else tensor.dtype
         raise unsupported(str(tensor), f"scaled {kind} under a config that declares {scheme.name}")
-    check_grid(tensor, scale, promise.block)
     return Weight(tensor, Encoding(element, promise.block, scale_values), scale)
 
 

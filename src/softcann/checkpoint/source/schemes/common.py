@@ -20,6 +20,7 @@ from softcann.checkpoint.source.storage import (
 
 MAX_DESCRIPTION_BYTES = 1 << 24
 FP4 = "float4_e2m1"
+NVFP4_BLOCK = Block(1, 16)
 EXPONENTS = ("uint8", "float8_e8m0")
 
 
@@ -57,6 +58,7 @@ class Scheme:
     # The weights that it stores in a way of its own, and the tensors that only it has a use for.
     find: Callable[[Model], Iterable[Weight | Stored]] = lambda model: ()
     allows_dense: bool = False  # whether a weight may still be in floats, beside a scale not yet applied
+    fused_layout: str | None = None  # of the scales of fused weights, if all its writers use one
 
 
 def block_of(size: Any) -> Block:

@@ -17,6 +17,7 @@ from softcann.checkpoint.container import Stored
 from softcann.checkpoint.errors import CheckpointError, quote
 from softcann.checkpoint.formats import FLOAT8S, FLOATS, PER_ROW, PER_TENSOR, Block, Encoding
 from softcann.checkpoint.layers.names import leaf_of, module_of
+from softcann.checkpoint.source.fused import WHOLE
 from softcann.checkpoint.source.json_files import Json
 from softcann.checkpoint.source.model import Model
 from softcann.checkpoint.source.schemes.common import (
@@ -90,6 +91,7 @@ def parse(settings: Json, origin: str) -> Scheme:
         partial(_packed_weights, packed),
         # Older releases wrote "frozen" for compressed weights and for dense ones, so the tensors decide.
         allows_dense=settings.get("quantization_status", "compressed") != "compressed",
+        fused_layout=WHOLE,
     )
 
 

@@ -7,8 +7,17 @@ from softcann.checkpoint.formats import FLOAT8S, PER_32, PER_ROW, PER_TENSOR, Bl
 from softcann.checkpoint.layers.names import leaf_of, module_of
 from softcann.checkpoint.source.json_files import Json
 from softcann.checkpoint.source.model import Model
-from softcann.checkpoint.source.schemes.common import FP4, Promise, Scheme, block_of, fp4_weight, unsupported
-from softcann.checkpoint.source.storage import Weight
+from softcann.checkpoint.source.schemes.common import (
+    FP4,
+    NVFP4_BLOCK,
+    Promise,
+    Scheme,
+    block_of,
+    fp4_weight,
+    sibling,
+    unsupported,
+)
+from softcann.checkpoint.source.storage import Weight, require_dtype
 
 
 def parse(settings: Json, origin: str) -> Scheme:
@@ -44,9 +53,17 @@ def _uniform(name: str, elements: tuple[str, ...], block: Block) -> Scheme:
 
 
 def _fp4_experts(model: Model) -> Iterator[Weight]:
-    """DeepSeek-V4's experts are MXFP4, in a model that declares block FP8. Their scales' shape says so."""
+    """The FP4 experts of a model that declares block FP8, which only their scales give away.
+
+    DeepSeek-V4 and MiMo-V2 have MXFP4. ModelOpt's release of DeepSeek-V4 has NVFP4 too.
+    """
     for name, codes in model.tensors.items():
         if codes.dtype in ("int8", "uint8", FP4) and leaf_of(name) == "weight" and len(codes.shape) == 2:
+            if tensor_scale := model.tensors.get(f"{name}_scale_2"):
+                block_scale = sibling(model, codes, f"{name}_scale")
+                require_dtype(block_scale, "float8_e4m3fn")
+                yield fp4_weight(name, codes, block_scale, NVFP4_BLOCK, tensor_scale)
+                continue
             rows, columns = codes.shape[0], codes.shape[1] * (1 if codes.dtype == FP4 else 2)
             for leaf in ("scale", "weight_scale_inv", "weight_scale"):
                 scale = model.tensors.get(f"{module_of(name)}.{leaf}")

@@ -19,6 +19,7 @@ from softcann.checkpoint.source.model import Model
 from softcann.checkpoint.source.schemes.common import (
     EXPONENTS,
     FP4,
+    NVFP4_BLOCK,
     Scheme,
     fp4_weight,
     scale_dtype,
@@ -37,11 +38,12 @@ class _Algorithm(NamedTuple):
     scales: tuple[str, ...] = FLOATS
 
 
-_NVFP4, _MXFP4 = _Algorithm(FP4, Block(1, 16), (_E4M3,)), _Algorithm(FP4, PER_32, EXPONENTS)
+_NVFP4, _MXFP4 = _Algorithm(FP4, NVFP4_BLOCK, (_E4M3,)), _Algorithm(FP4, PER_32, EXPONENTS)
 _ALGORITHMS = {
     "FP8": _Algorithm(_E4M3, PER_TENSOR),
     "FP8_PER_CHANNEL_PER_TOKEN": _Algorithm(_E4M3, PER_ROW),
     "FP8_PB_WO": _Algorithm(_E4M3, Block(128, 128)),
+    "FP8_BLOCK_SCALES": _Algorithm(_E4M3, Block(128, 128)),
     "MXFP8": _Algorithm(_E4M3, PER_32, EXPONENTS),
     "W8A16": _Algorithm("int8", PER_ROW),
     "NVFP4": _NVFP4,
@@ -69,6 +71,8 @@ def _weights(algorithms: list[_Algorithm], model: Model) -> Iterator[Weight | St
     for name, codes in model.tensors.items():
         is_stack = f"{name}_weight_scale" in model.tensors
         scale = model.tensors.get(f"{name}_weight_scale" if is_stack else f"{name}_scale")
+        # Layers that were copied from an FP8 or MXFP8 source keep its name for their scales.
+        scale = scale or model.tensors.get(f"{name}_scale_inv")
         if name.endswith(("k_proj.k_bias", "v_proj.v_bias")):
             yield codes  # the offsets of a quantised cache
         if scale is None or not (is_stack or leaf_of(name) == "weight"):
@@ -87,7 +91,7 @@ def _weights(algorithms: list[_Algorithm], model: Model) -> Iterator[Weight | St
             second = sibling(model, codes, f"{scale.name}_2") if fitting[0] == _NVFP4 else None
             yield fp4_weight(name, codes, scale, block, second, is_transposed=is_transposed)
         else:
-            block = Block(block.columns, block.rows) if is_transposed else block
+            block = block.transposed() if is_transposed else block
             yield Weight(codes, Encoding(element, block, scale_dtype(scale)), scale)
 
 
