@@ -1,5 +1,6 @@
 """Host memory: the addresses of NumPy arrays, and blocks for new tensors."""
 
+import atexit
 import ctypes
 import mmap
 import sys
@@ -18,7 +19,8 @@ if sys.platform != "win32":
 _BYTE, _empty = np.dtype(np.uint8), np.empty
 _ALIGNMENT = 64
 _BYTES_HEADER = bytes.__basicsize__ - 1
-_word_at, _OBJECT_HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
+_OBJECT_HEADER_BYTES = object.__basicsize__
+_word_at, _byte_at = ctypes.c_size_t.from_address, ctypes.c_uint8.from_address
 
 # Memory fresh from the system must be cleared page by page, which takes longer than most casts do, and the C
 # library often hands large blocks straight back. So the last two are kept. The largest are marked as the
@@ -26,7 +28,9 @@ _word_at, _OBJECT_HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsiz
 _MARKED_BYTES = 64 << 20
 _LEAST_RECYCLED_BYTES, _MOST_RECYCLED_BYTES = 4_000_000, 512 << 20
 _HUGE_PAGE_BYTES = 2 << 20
-_spares: deque[mmap.mmap] = deque(maxlen=2)
+_spares: deque["_Block"] = deque(maxlen=2)
+_leased: dict[weakref.ref["_Lease"], "_Block"] = {}
+atexit.register(_leased.clear)  # so that no callback runs while Python takes this module apart
 
 
 def array_address(array: np.ndarray[Any, Any]) -> int:
@@ -41,22 +45,24 @@ def bytes_address(data: bytes) -> int:
 
 def allocate(layout: Layout) -> tuple[object, int]:
     size_bytes = layout.reach_bytes[1]
+    owner: object
     try:
-        # NumPy asks for huge pages, which makes the first write to a large block several times quicker.
         if _LEAST_RECYCLED_BYTES <= size_bytes < _MOST_RECYCLED_BYTES:
-            block = _recycled(size_bytes)
+            owner = lease = _Lease(size_bytes)
+            address = lease.block.address
         else:
-            block = _empty(size_bytes + _ALIGNMENT, _BYTE)
+            # NumPy asks for huge pages, which makes the first write to a large block several times quicker.
+            owner = _empty(size_bytes + _ALIGNMENT, _BYTE)
+            start = _word_at(id(owner) + _OBJECT_HEADER_BYTES).value  # `array_address`, less a call
+            address = (start + (_ALIGNMENT - 1)) & -_ALIGNMENT
     except MemoryError:
         if not _spares:
             raise
         _spares.clear()
         return allocate(layout)
-    start = _word_at(id(block) + _OBJECT_HEADER_BYTES).value  # `array_address`, less a call
-    address = (start + (_ALIGNMENT - 1)) & -_ALIGNMENT
     if layout.width_bits < 8 and size_bytes:
-        block[address - start + size_bytes - 1] = 0
-    return block, address
+        _byte_at(address + size_bytes - 1).value = 0
+    return owner, address
 
 
 def prefer_huge_pages(address: int, size_bytes: int) -> None:
@@ -67,28 +73,38 @@ def prefer_huge_pages(address: int, size_bytes: int) -> None:
         ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
-def _recycled(size_bytes: int) -> np.ndarray[tuple[int], np.dtype[np.uint8]]:
-    mapping = _take_spare(size_bytes)
-    if mapping is None:
+class _Block:
+    """A mapping of whole huge pages."""
+
+    def __init__(self, size_bytes: int) -> None:
+        self.size_bytes = -(-size_bytes // _HUGE_PAGE_BYTES) * _HUGE_PAGE_BYTES
         try:
-            mapping = mmap.mmap(
-                -1, -(-size_bytes // _HUGE_PAGE_BYTES) * _HUGE_PAGE_BYTES, access=mmap.ACCESS_COPY
-            )
+            self.mapping = mmap.mmap(-1, self.size_bytes, access=mmap.ACCESS_COPY)
         except OSError as error:
             raise MemoryError(f"Cannot allocate {size_bytes} bytes: {error.strerror}.") from None
         with suppress(OSError, AttributeError):  # a system without huge pages
-            mapping.madvise(mmap.MADV_HUGEPAGE)
-    block = np.frombuffer(mapping, _BYTE)
-    weakref.finalize(block, _keep_spare, mapping).atexit = False
-    return block
+            self.mapping.madvise(mmap.MADV_HUGEPAGE)
+        self.address = array_address(np.frombuffer(self.mapping, _BYTE))
 
 
-def _take_spare(size_bytes: int) -> mmap.mmap | None:
-    for mapping in list(_spares):
-        if size_bytes <= len(mapping) <= size_bytes * 5 // 4 + _HUGE_PAGE_BYTES:
-            with suppress(ValueError):  # another thread was quicker
-                _spares.remove(mapping)
-                return mapping
+class _Lease:
+    """The owner of a block while a tensor uses it. When it dies, the block becomes a spare."""
+
+    __slots__ = ("__weakref__", "block")
+
+    def __init__(self, size_bytes: int) -> None:
+        self.block = _take_spare(size_bytes) or _Block(size_bytes)
+        _leased[weakref.ref(self, _keep_spare)] = self.block
+
+
+def _take_spare(size_bytes: int) -> _Block | None:
+    for block in list(_spares):
+        if size_bytes <= block.size_bytes <= size_bytes * 5 // 4 + _HUGE_PAGE_BYTES:
+            try:
+                _spares.remove(block)
+            except ValueError:  # another thread was quicker
+                continue
+            return block
     return None
 
 
@@ -96,15 +112,18 @@ def _has_memory_limit() -> bool:
     """Whether `ulimit` caps the process's mappings. A spare could then starve any other library."""
     if sys.platform == "win32":
         return False
-    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    return any(limit != resource.RLIM_INFINITY for limit in limits)
+    unlimited, limit = resource.RLIM_INFINITY, resource.getrlimit
+    return limit(resource.RLIMIT_AS)[0] != unlimited or limit(resource.RLIMIT_DATA)[0] != unlimited
 
 
-def _keep_spare(mapping: mmap.mmap) -> None:
+def _keep_spare(lease: weakref.ref[_Lease]) -> None:
+    block = _leased.pop(lease)
     if _has_memory_limit():
         _spares.clear()
         return
-    with suppress(OSError, AttributeError):  # a system that cannot take pages back gets the whole mapping
-        if len(mapping) >= _MARKED_BYTES:
-            mapping.madvise(mmap.MADV_FREE)
-        _spares.append(mapping)
+    if block.size_bytes >= _MARKED_BYTES:
+        try:
+            block.mapping.madvise(mmap.MADV_FREE)
+        except (OSError, AttributeError):  # a system that cannot take pages back gets the whole mapping
+            return
+    _spares.append(block)

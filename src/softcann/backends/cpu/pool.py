@@ -1,11 +1,16 @@
-"""Worker threads, as native code: they share out a launch's units without Python or its lock.
+"""Worker threads, as native code: they share out a launch's units without Python or the GIL.
 
-Each worker has a slot. The caller deals the units into equal ranges, one a slot, so that a thread meets the
-same memory from call to call; a thread that finishes early takes from the others, `claim` units at a time.
-Workers enter through a gate that the caller closes once no unit is left, so one that wakes late holds nobody
-up. A worker stays awake for a moment after a job, then sleeps on a lock, and ends if it is not called for
-long. Every shared word is accessed sequentially consistently or under the gate, which is what weakly ordered
-processors need.
+Each thread has a slot, and the caller's is slot 0. The caller deals the units into equal ranges, one a slot,
+so that a thread meets the same memory from call to call; a thread that finishes early takes from the others,
+`claim` units at a time. All that a worker needs to start lies in one cache line of its slot, because each
+line that passes between cores adds about 0.1 µs to the launch. That line holds the worker's status:
+
+    ABSENT, ASLEEP or IDLE --caller--> CALLED --worker--> WORKING --worker--> IDLE
+                                       CALLED --caller, once no unit is left--> IDLE
+
+So a worker that wakes late holds nobody up. An idle worker spins for a moment, then sleeps on a lock, and
+ends if it is not called for long. Statuses and claims are sequentially consistent, and order all other
+accesses, which is what weakly ordered processors need.
 """
 
 import signal
@@ -17,20 +22,17 @@ from llvmlite import ir
 
 from softcann.kernels.function import Function
 from softcann.kernels.target import Target
-from softcann.kernels.vector import S32, S64, Operand, Vector, llvm_type
+from softcann.kernels.vector import S32, S64, Operand, Vector, llvm_type, where
 
 MAXIMUM_THREADS = 256
-_LINE = 128  # bytes between words that different threads write
+_APART = 128  # bytes between words that different threads write: processors fetch lines in pairs
 
-# Byte offsets in the shared state.
-THREADS, _BUSY = 0, 8
-_GATE = _LINE  # bit 0 is set while it is open; the other bits count the workers inside
-_KERNEL, _SCHEDULE, _ADDRESSES, _PARTICIPANTS, _CLAIM = (_LINE + 8 * word for word in range(1, 6))
-_SLOTS = 2 * _LINE
-_NEXT, _END, _STATUS, _LOCK = 0, 8, _LINE, _LINE + 8  # within a slot
-STATE_BYTES = _SLOTS + MAXIMUM_THREADS * 2 * _LINE
+# Byte offsets in the shared state, and then within a slot.
+THREADS, _BUSY, _SLOTS = 0, 8, _APART
+_STATUS, _NEXT, _END, _KERNEL, _SCHEDULE, _ADDRESSES, _PARTICIPANTS, _CLAIM, _LOCK = range(0, 72, 8)
+STATE_BYTES = _SLOTS + MAXIMUM_THREADS * _APART
 
-_ABSENT, _AWAKE, _CALLED, _ASLEEP = range(4)  # a worker's status
+_ABSENT, _IDLE, _CALLED, _WORKING, _ASLEEP = range(5)  # a worker's status
 _IDLE_MICROSECONDS = 2_000_000  # a thread that never ended would keep a C program alive after pthread_exit
 _SIGNAL_SET_WORDS = 16
 _SPINS = 4000  # about 100 microseconds
@@ -43,7 +45,7 @@ class _PoolFunction(Function):
         self.state = self.constant(state)
 
     def slot(self, number: Operand) -> Vector:
-        return self.state + _SLOTS + self.state.like(number) * (2 * _LINE)
+        return self.state + _SLOTS + self.state.like(number) * _APART
 
     def read(self, address: Vector) -> Vector:
         return Vector(
@@ -60,11 +62,11 @@ class _PoolFunction(Function):
         outcome = self.builder.cmpxchg(self.pointer(address), *words, "seq_cst", "seq_cst")
         return Vector(self, self.builder.extract_value(outcome, 0), S64).equals(expected)
 
-    def spin_until(self, address: Vector, wanted: int) -> None:
-        """Wait for a word to take a value, but only for a moment."""
+    def spin_while(self, address: Vector, value: int) -> None:
+        """Wait for a word to change from a value, but only for a moment."""
         spins = self.variable(0)
         with self.loop() as leave_if:
-            leave_if(self.read(address).equals(wanted) | (spins.get() >= _SPINS))
+            leave_if(self.read(address).differs(value) | (spins.get() >= _SPINS))
             spins.set(spins.get() + 1)
             if self.target.is_x86:
                 self.invoke("llvm.x86.sse2.pause")
@@ -139,14 +141,16 @@ def add_pool(module: Any, target: Target, state: int) -> None:
 def _take_units(function: _PoolFunction) -> None:
     (number,) = function.arguments
     fields = _KERNEL, _SCHEDULE, _ADDRESSES, _PARTICIPANTS, _CLAIM
-    kernel, schedule, addresses, participants, claim = (function.load(function.state + at) for at in fields)
+    own = function.slot(number)
+    kernel, schedule, addresses, participants, claim = (function.load(own + at) for at in fields)
+    # Where one claim takes a whole range, only the caller looks for ranges whose workers are late.
+    is_alone = (number > 0) & (function.load(own + _END) - function.read(own + _NEXT) <= claim)
     with (
-        function.when(number < participants),
         function.running_kernels(),
-        function.count(number, number + participants) as turn,
+        function.count(number, number + where(is_alone, function.constant(1), participants)) as turn,
         function.loop() as leave_if,
     ):
-        slot = function.slot(turn % participants)
+        slot = function.slot(where(turn < participants, turn, turn - participants))
         first, end = function.update("add", slot + _NEXT, claim), function.load(slot + _END)
         with function.count(first, (first + claim).at_most(end)) as unit:
             function.run_unit(kernel, schedule, addresses, unit)
@@ -156,20 +160,21 @@ def _take_units(function: _PoolFunction) -> None:
 
 def _work(function: _PoolFunction) -> None:
     (number,) = function.arguments
-    slot, gate = function.slot(number), function.state + _GATE
+    slot = function.slot(number)
     with function.loop():
-        function.spin_until(slot + _STATUS, _CALLED)
+        function.spin_while(slot + _STATUS, _IDLE)
+        has_job = function.replaces(slot + _STATUS, _CALLED, _WORKING)
+        with function.when(has_job):
+            function.invoke("take_units", number)
+            function.update("xchg", slot + _STATUS, _IDLE)
         with (
-            function.when(function.replaces(slot + _STATUS, _AWAKE, _ASLEEP)),
+            function.when(~has_job),
+            function.when(function.replaces(slot + _STATUS, _IDLE, _ASLEEP)),
             function.when(~function.acquires(slot, _IDLE_MICROSECONDS)),
         ):
             with function.when(function.replaces(slot + _STATUS, _ASLEEP, _ABSENT)):
                 function.finish()
             function.acquires(slot, -1)  # it was called at the last moment
-        function.update("xchg", slot + _STATUS, _AWAKE)
-        with function.when((function.update("add", gate, 2) & 1).differs(0)):
-            function.invoke("take_units", number)
-        function.update("sub", gate, 2)
     function.finish()
 
 
@@ -187,36 +192,41 @@ def _call_worker(function: _PoolFunction) -> None:
     function.finish()
 
 
+def _dismiss(function: _PoolFunction, status: Vector) -> None:
+    """Withdraw a call that a worker has not taken up, or else wait until it has finished."""
+    with function.when(~function.replaces(status, _CALLED, _IDLE)):
+        function.spin_while(status, _WORKING)
+        with function.loop() as leave_if:
+            leave_if(function.read(status).differs(_WORKING))
+            # The worker has lost its core. Nobody releases slot 0's lock, so waiting for it is a short sleep.
+            with function.when(function.has_lock(function.slot(0))):
+                function.acquires(function.slot(0), 50)
+
+
 def _share(function: _PoolFunction) -> None:
     kernel, schedule, addresses, first, end, threads, claim = function.arguments
     units = end - first
-    state, gate = function.state, function.state + _GATE
+    state = function.state
     threads = threads.at_most(function.load(state + THREADS))
     # A caller that finds the pool taken works alone: the cores are busy anyway.
     with function.when(threads > 1), function.when(function.replaces(state + _BUSY, 0, 1)):
-        fields = {
-            _KERNEL: kernel,
-            _SCHEDULE: schedule,
-            _ADDRESSES: addresses,
-            _PARTICIPANTS: threads,
-            _CLAIM: claim,
-        }
-        for field, value in fields.items():
-            function.store(state + field, value)
         with function.count(0, threads) as number:
-            function.store(function.slot(number) + _NEXT, first + units * number // threads)
-            function.store(function.slot(number) + _END, first + units * (number + 1) // threads)
-        function.update("or", gate, 1)
+            fields = {
+                _NEXT: first + (units * number).truncating_divide(threads),
+                _END: first + (units * (number + 1)).truncating_divide(threads),
+                _KERNEL: kernel,
+                _SCHEDULE: schedule,
+                _ADDRESSES: addresses,
+                _PARTICIPANTS: threads,
+                _CLAIM: claim,
+            }
+            for field, value in fields.items():
+                function.store(function.slot(number) + field, value)
         with function.count(1, threads) as number:
             function.invoke("call_worker", number)
         function.invoke("take_units", function.constant(0))
-        function.update("and", gate, ~1)
-        function.spin_until(gate, 0)
-        with function.loop() as leave_if:
-            leave_if(function.read(gate).equals(0))
-            # A worker has lost its core. Nobody releases slot 0's lock, so waiting for it is a short sleep.
-            with function.when(function.has_lock(function.slot(0))):
-                function.acquires(function.slot(0), 50)
+        with function.count(1, threads) as number:
+            _dismiss(function, function.slot(number) + _STATUS)
         function.update("xchg", state + _BUSY, 0)
         function.finish()
     with function.running_kernels(), function.count(first, end) as unit:
