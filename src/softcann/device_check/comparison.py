@@ -60,7 +60,7 @@ def compare(path: Path, chip_name: str | None = None) -> Comparison:
     """`chip_name` stands in for the record's own, if given."""
     record = _read(path)
     try:
-        chip = _recorded_chip(record["soc_name"]) if chip_name is None else find_chip(chip_name)
+        chip = _recorded_chip(record.get("soc_name")) if chip_name is None else find_chip(chip_name)
         with use_chip(chip):
             outcomes = [_compare_case(case) for case in record["cases"]]
     except (KeyError, TypeError, ValueError) as error:
@@ -79,8 +79,10 @@ def _read(path: Path) -> Any:
         data = file.read(_LARGEST_RECORD_BYTES)
     try:
         record = json.loads(data)
-    except (ValueError, RecursionError):
-        record = None
+    except (ValueError, RecursionError) as cause:
+        raise SoftcannError(
+            f"{path} is not a whole record: it is not valid JSON ({cause}). Copy or record it again."
+        ) from None
     if not isinstance(record, dict) or record.get("format") != RECORD_FORMAT:
         raise SoftcannError(
             f"{path} is not a whole record from this version's recorder. `softcann device recorder` writes "

@@ -456,6 +456,12 @@ def test_modelslim_refusals(label, extra, words, source, refused):
 MISTRAL_BLOCKS = {"qscheme_weight": "BLOCK", "block_size_out": 128, "block_size_in": 64}
 
 
+def test_a_damaged_params_json_is_named(source, refused):
+    write_model(source, layer({"weight": codes(N, K), "qscale_weight": scales(1)}))
+    (source / "params.json").write_text('{"quantization": {"qformat_weight": "fp8_e4m3"},}')
+    refused("params.json", "not valid JSON")
+
+
 @pytest.mark.parametrize(
     ("params", "leaf", "block"),
     [

@@ -230,6 +230,8 @@ REFUSALS = {
     ),
     "bytes as FP8": (compressed_config(), {"weight": exponents(4, 4), "scale": scales(4, 1)}, "scaled uint8"),
     "malformed": (compressed_with(config_groups={"g": ["Linear"]}), PLAIN, "malformed"),
+    "bits as text": (compressed_config(num_bits="8"), PLAIN, 'a number, not "8"'),
+    "GPTQ's bits as text": (method("GPTQ", bits="4"), PLAIN, 'a number, not "4"'),
     "not an object": ({"quantization_config": "fp8"}, PLAIN, "malformed"),
     "block size": (block_config(0, 128), PLAIN, "positive integers"),
     "no scale": (block_config(), {"weight": FP8}, f"'{WEIGHT}' in"),

@@ -10,7 +10,7 @@ from softcann.checkpoint.source.schemes.declarations import Declaration
 _PARSERS = {
     "compressed-tensors": compressed_tensors.parse,
     "fp8": fp8.parse,
-    "mxfp8": fp8.parse,
+    "mxfp8": fp8.parse_mxfp8,
     "mistral": fp8.parse_mistral,
     "hif8": fp8.parse_hifloat8,
     "mxfp4": gpt_oss.parse,

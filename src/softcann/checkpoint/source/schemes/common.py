@@ -68,6 +68,13 @@ def block_of(size: Any) -> Block:
     raise ValueError(f"a block size must be two positive integers, not {json.dumps(size)}")
 
 
+def bits_of(value: Any) -> float:
+    """A config's number of bits. Raises `ValueError` unless it is a number."""
+    if not isinstance(value, int | float):
+        raise ValueError(f"the bits must be a number, not {json.dumps(value)}")
+    return value
+
+
 def sibling(model: Model, tensor: Stored, name: str) -> Stored:
     """A tensor without which another cannot be read."""
     if name not in model.tensors:

@@ -25,6 +25,7 @@ from softcann.checkpoint.source.schemes.common import (
     FP4,
     Promise,
     Scheme,
+    bits_of,
     block_of,
     fp4_weight,
     read_small,
@@ -46,7 +47,9 @@ from softcann.checkpoint.source.storage import (
 NO_EXPERTS = "re:(?!)experts"
 _UNPACKED = ("float-quantized", "int-quantized", "naive-quantized", "mxfp8-quantized", "dense", "fakequant")
 # Each format's kinds of weights, with what they are called.
-_FORMATS = {name: {("int", 8): "INT8", ("float", 8): "FP8"} for name in _UNPACKED} | {
+_FORMATS: dict[str, dict[tuple[str, float], str]] = {
+    name: {("int", 8): "INT8", ("float", 8): "FP8"} for name in _UNPACKED
+} | {
     "pack-quantized": {("int", 4): "INT4", ("int", 8): "W8A16"},
     "nvfp4-pack-quantized": {("float", 4): "NVFP4"},
     "mxfp4-pack-quantized": {("float", 4): "MXFP4"},
@@ -104,7 +107,7 @@ def weight_groups(settings: Json) -> list[Json]:
 
 
 def _group(weights: Json, format: str, origin: str) -> _Group:
-    number, bits = weights.get("type", "int"), weights.get("num_bits", 8)
+    number, bits = weights.get("type", "int"), bits_of(weights.get("num_bits", 8))
     if (kind := _FORMATS.get(format, {}).get((number, bits))) is None:
         raise unsupported(
             origin, f"compressed-tensors {quote(format)} with {quote(f'{number}{bits}')} weights"

@@ -1,6 +1,5 @@
 """Finds where a checkpoint declares its scheme, and takes such declarations out of configs."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,11 +53,18 @@ def remove_scheme(config: Json) -> None:
 
 def quantised_params(model: Model) -> Json | None:
     """Mistral's params.json, if it declares a scheme. Others put what they like in a file of that name."""
-    if PARAMS in model.neighbours:
-        with suppress(CheckpointError):
-            params = read_json(model.path / PARAMS)
-            return params if any(isinstance(params.get(key), dict) for key in PARAMS_KEYS) else None
-    return None
+    if PARAMS not in model.neighbours:
+        return None
+    try:
+        params = read_json(model.path / PARAMS)
+    except CheckpointError:
+        if (
+            any(name.endswith((".qscale_weight", ".weight_scale")) for name in model.tensors)
+            and not model.config
+        ):
+            raise  # nothing else could describe those scales
+        return None
+    return params if any(isinstance(params.get(key), dict) for key in PARAMS_KEYS) else None
 
 
 def find_declaration(model: Model) -> Declaration | None:
@@ -96,5 +102,5 @@ def _method(settings: Json, default: str = "None") -> str:
         return "mistral"
     if "quant_method" not in settings and ("quant_algo" in settings or "producer" in settings):
         return "modelopt"
-    method = str(settings.get("quant_method", default))
+    method = str(settings.get("quant_method") or default).strip().lower()
     return "modelopt" if method.startswith("modelopt") else method

@@ -24,12 +24,15 @@ def parse(settings: Json, origin: str) -> Scheme:
     if settings.get("expert_dtype", "fp8") not in ("fp8", "fp4"):
         raise unsupported(origin, f"experts in {quote(str(settings['expert_dtype']))}")
     size = settings.get("weight_block_size")
-    if settings["quant_method"] == "mxfp8":
-        return _uniform("MXFP8", FLOAT8S, PER_32 if size is None else block_of(size))
     if size is None:
         return _uniform("per-tensor FP8", FLOAT8S, PER_TENSOR)
     promise = Promise(FLOAT8S, block_of(size))
     return Scheme("block FP8", FLOAT8S, lambda module: promise, _fp4_experts)
+
+
+def parse_mxfp8(settings: Json, origin: str) -> Scheme:
+    size = settings.get("weight_block_size")
+    return _uniform("MXFP8", FLOAT8S, PER_32 if size is None else block_of(size))
 
 
 def parse_mistral(settings: Json, origin: str) -> Scheme:

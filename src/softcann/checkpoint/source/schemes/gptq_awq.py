@@ -15,7 +15,14 @@ from softcann.checkpoint.formats import FLOATS, PER_ROW, Block, Encoding
 from softcann.checkpoint.layers.names import is_conv1d, leaf_of
 from softcann.checkpoint.source.json_files import Json
 from softcann.checkpoint.source.model import Model
-from softcann.checkpoint.source.schemes.common import Scheme, block_of, require_matrix, sibling, unsupported
+from softcann.checkpoint.source.schemes.common import (
+    Scheme,
+    bits_of,
+    block_of,
+    require_matrix,
+    sibling,
+    unsupported,
+)
 from softcann.checkpoint.source.storage import Storage, Weight, matrices, packed_weight
 
 _AWQ_ROWS = (0, 2, 4, 6, 1, 3, 5, 7)
@@ -26,7 +33,7 @@ def parse_gptq(settings: Json, origin: str) -> Scheme:
     layout = str(settings.get("checkpoint_format") or settings.get("format") or "gptq").lower()
     if layout not in ("gptq", "gptq_v2") or settings.get("is_marlin_format"):
         raise unsupported(origin, f"GPTQ repacked for one kernel ({quote(layout)})")
-    if settings["bits"] not in _GPTQ_BITS:
+    if bits_of(settings["bits"]) not in _GPTQ_BITS:
         raise unsupported(origin, f"GPTQ with {quote(str(settings['bits']))} bits")
     block = _group_block(settings.get("group_size", -1))
     # A "dynamic" config gives some layers settings of their own, which their shapes show.
@@ -36,7 +43,7 @@ def parse_gptq(settings: Json, origin: str) -> Scheme:
 
 def parse_awq(settings: Json, origin: str) -> Scheme:
     layout = str(settings.get("version") or settings.get("format") or "gemm").lower()
-    bits = settings.get("bits", settings.get("w_bit", 4))
+    bits = bits_of(settings.get("bits", settings.get("w_bit", 4)))
     if layout != "gemm" or bits != 4 or settings.get("backend") == "llm-awq":
         raise unsupported(origin, f"AWQ in another layout than 4-bit GEMM ({quote(f'{bits}-bit {layout}')})")
     block = _group_block(settings.get("group_size", settings.get("q_group_size", 128)))
