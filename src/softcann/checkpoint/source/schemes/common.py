@@ -68,7 +68,7 @@ def block_of(size: Any) -> Block:
     raise ValueError(f"a block size must be two positive integers, not {json.dumps(size)}")
 
 
-def bits_of(value: Any) -> float:
+def bits_of(value: Any) -> Any:
     """A config's number of bits. Raises `ValueError` unless it is a number."""
     if not isinstance(value, int | float):
         raise ValueError(f"the bits must be a number, not {json.dumps(value)}")

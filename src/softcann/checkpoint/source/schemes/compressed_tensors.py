@@ -47,9 +47,7 @@ from softcann.checkpoint.source.storage import (
 NO_EXPERTS = "re:(?!)experts"
 _UNPACKED = ("float-quantized", "int-quantized", "naive-quantized", "mxfp8-quantized", "dense", "fakequant")
 # Each format's kinds of weights, with what they are called.
-_FORMATS: dict[str, dict[tuple[str, float], str]] = {
-    name: {("int", 8): "INT8", ("float", 8): "FP8"} for name in _UNPACKED
-} | {
+_FORMATS = {name: {("int", 8): "INT8", ("float", 8): "FP8"} for name in _UNPACKED} | {
     "pack-quantized": {("int", 4): "INT4", ("int", 8): "W8A16"},
     "nvfp4-pack-quantized": {("float", 4): "NVFP4"},
     "mxfp4-pack-quantized": {("float", 4): "MXFP4"},
