@@ -8,6 +8,7 @@ import torch
 import torch_npu
 from support.processes import TESTS
 from torch.nn import functional
+from torch.nn.utils import rnn
 
 
 def normal(*shape):
@@ -139,3 +140,41 @@ def test_an_lstm_trains_and_infers():
         return [each.detach().cpu() for each in (output, *states, *gradients, lstm.eval()(x)[0])]
 
     torch.testing.assert_close(results("npu"), results("cpu"), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Cannot create tensor with internal format")
+def test_an_lstm_infers_on_packed_sequences_and_cann_refuses_their_gradient():
+    def results(device):
+        torch.manual_seed(0)
+        output, states = torch.nn.LSTM(7, 6).to(device)(
+            rnn.pack_padded_sequence(normal(5, 3, 7).to(device), [5, 3, 2])
+        )
+        return [rnn.pad_packed_sequence(output)[0], *states]
+
+    on_npu = results("npu")
+    torch.testing.assert_close([each.cpu() for each in on_npu], results("cpu"), rtol=1e-5, atol=1e-5)
+    with pytest.raises(RuntimeError, match="dy has shape"):  # torch_npu passes three dims, and CANN takes two
+        on_npu[0].sum().backward()
+
+
+def test_batch_norm_without_running_statistics_mixes_two_meanings_of_save_invstd():
+    """torch_npu runs this overload on the CPU, which saves 1 / std, and its gradient as a chip's operator."""
+    x, gradient = normal(2, 4, 3, 5)
+
+    def gradient_of(function, device):
+        leaf = x.to(device).requires_grad_()
+        return torch.autograd.grad(function(leaf)[0], leaf, gradient.to(device))[0].cpu()
+
+    def native(leaf):
+        return torch.native_batch_norm(leaf, None, None, None, None, True, 0.1, 1e-5)
+
+    def legit(leaf):
+        return torch.ops.aten._native_batch_norm_legit(leaf, None, None, True, 0.1, 1e-5)
+
+    torch.testing.assert_close(gradient_of(native, "npu"), gradient_of(native, "cpu"))
+    _, mean, saved = native(x.detach())
+    if "950" not in torch.npu.get_device_name():  # which takes it for the variance
+        saved = (saved + 1e-5).rsqrt()
+    statistics = None, None, None, mean, saved, True, 1e-5, [True, False, False]
+    expected = torch.ops.aten.native_batch_norm_backward(gradient, x.detach(), *statistics)[0]
+    torch.testing.assert_close(gradient_of(legit, "npu"), expected)

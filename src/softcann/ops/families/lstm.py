@@ -1,10 +1,15 @@
-"""A whole LSTM over sequences of one length. NumPy takes the steps of each layer and direction."""
+"""A whole LSTM and its gradient. NumPy takes the time steps of each layer and direction.
+
+CANN's packed sequences keep their padding: the input is (time * batch, features), and `batchSizes` says how
+many sequences, from the first, are running at each step. The others keep their state, and output zeros.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from softcann import graph
+from softcann.dtypes import int64
 from softcann.graph import Value
 from softcann.graph.calls import Array
 from softcann.ops.checks import expect, expect_shape
@@ -13,38 +18,48 @@ from softcann.ops.operator import operator
 
 # What the forward pass keeps of every step: the four gates, the hidden state, the cell, and its tanh.
 _SAVED = "i", "g", "f", "o", "h", "c", "tanhc"
+_HIDDEN, _CELL = _SAVED.index("h"), _SAVED.index("c")
+
+
+def _projected(x: Array, weight: Array) -> Array:
+    """`x @ weight` as one product, where NumPy would make one for each step."""
+    return np.tensordot(x, weight, 1)
 
 
 def _steps(
-    x: Array, hidden: Array, cell: Array, of_input: Array, of_hidden: Array, *biases: Array
+    x: Array, sizes: Array, hidden: Array, cell: Array, of_input: Array, of_hidden: Array, *biases: Array
 ) -> tuple[Array, ...]:
-    saved = np.empty((len(_SAVED), len(x), *cell.shape), x.dtype)
-    for step, projected in enumerate(x @ of_input.T + sum(biases)):
-        gates = np.stack(np.split(projected + hidden @ of_hidden.T, 4, 1))
-        admitted, kept, shown = np.exp(-np.logaddexp(0, -gates[[0, 1, 3]]))
+    """The tensors of `_SAVED`, for one direction of one layer."""
+    saved = np.zeros((len(_SAVED), len(x), *cell.shape), x.dtype)
+    projected, recurrent, width = _projected(x, of_input.T) + sum(biases), of_hidden.T.copy(), cell.shape[1]
+    for step, size in enumerate(sizes.tolist()):
+        gates = (projected[step, :size] + hidden[:size] @ recurrent).reshape(size, 4, width).swapaxes(0, 1)
+        admitted, kept, _, shown = 1 / (1 + np.exp(-gates))
         candidate = np.tanh(gates[2])
-        cell = kept * cell + admitted * candidate
-        hidden = shown * (squashed := np.tanh(cell))
-        saved[:, step] = admitted, candidate, kept, shown, hidden, cell, squashed
+        new_cell = kept * cell[:size] + admitted * candidate
+        squashed = np.tanh(new_cell)
+        saved[_HIDDEN, step], saved[_CELL, step] = hidden, cell
+        saved[:, step, :size] = admitted, candidate, kept, shown, shown * squashed, new_cell, squashed
+        hidden, cell = saved[_HIDDEN, step], saved[_CELL, step]
     return tuple(saved)
 
 
 def _steps_backward(*arrays: Array) -> tuple[Array, ...]:
     """The gradients of the input, the first hidden state and cell, both weights, and either bias."""
-    x, first_hidden, first_cell, of_input, of_hidden, dy, dh, dc, *saved = arrays
+    x, first_hidden, first_cell, of_input, of_hidden, sizes, dy, last_dh, last_dc, *saved = arrays
     admitted, candidate, kept, shown, hidden, cells, squashed = saved
-    of_gates = np.empty((*x.shape[:2], len(of_hidden)), x.dtype)
-    for step in reversed(range(len(x))):
-        i, g, f, o, tanh = (each[step] for each in (admitted, candidate, kept, shown, squashed))
-        dh = dh + dy[step]
-        dc = dc + dh * o * (1 - tanh * tanh)
-        old = cells[step - 1] if step else first_cell
-        parts = dc * g * i * (1 - i), dc * old * f * (1 - f), dc * i * (1 - g * g), dh * tanh * o * (1 - o)
-        of_gates[step] = np.concatenate(parts, 1)
-        dh, dc = of_gates[step] @ of_hidden, dc * f
+    of_gates, dh, dc = np.zeros((*x.shape[:2], len(of_hidden)), x.dtype), last_dh.copy(), last_dc.copy()
+    for step, size in reversed([*enumerate(sizes.tolist())]):
+        i, g, f, o, tanh = (each[step, :size] for each in (admitted, candidate, kept, shown, squashed))
+        old = (cells[step - 1] if step else first_cell)[:size]
+        of_h = dh[:size] + dy[step, :size]
+        of_c = dc[:size] + of_h * o * (1 - tanh * tanh)
+        parts = of_c * g * i * (1 - i), of_c * old * f * (1 - f), of_c * i * (1 - g * g)
+        of_gates[step, :size] = np.concatenate([*parts, of_h * tanh * o * (1 - o)], 1)
+        dh[:size], dc[:size] = of_gates[step, :size] @ of_hidden, of_c * f
     sources = x, np.concatenate([first_hidden[None], hidden[:-1]])
     of_weights = (np.tensordot(of_gates, each, ((0, 1), (0, 1))) for each in sources)
-    return of_gates @ of_input, dh, dc, *of_weights, of_gates.sum((0, 1))
+    return _projected(of_gates, of_input), dh, dc, *of_weights, of_gates.sum((0, 1))
 
 
 @dataclass(frozen=True)
@@ -52,6 +67,7 @@ class _Network:
     """The checked arguments that both passes share. A *run* is one direction of one layer."""
 
     x: Value  # with time first
+    sizes: Value  # the sequences that are running at each step
     states: list[Value]  # the first hidden state and cell, each with a row for every run
     weights: list[list[Value]]  # by run
     directions: int
@@ -74,6 +90,20 @@ class _Network:
         return x[::-1] if run % self.directions else x
 
 
+def _unpacked(x: Value, batch_sizes: Value) -> tuple[Value, Value]:
+    """A packed input as (time, batch, features), and its checked batch sizes."""
+    steps = batch_sizes.size
+    expect(
+        x.ndim == 2 and batch_sizes.ndim == 1 and steps and x.shape[0] % steps == 0,
+        f"input has shape {list(x.shape)} and batchSizes {list(batch_sizes.shape)}; expected "
+        "(time * batch, features) and (time). CANN's packed sequences keep their padding.",
+    )
+    batch = x.shape[0] // steps
+    message = f"batchSizes holds {{}}; expected sizes up to the batch's {batch}, and none negative."
+    graph.require((batch_sizes >= 0) & (batch_sizes <= batch), message, batch_sizes)
+    return x.unflatten(0, (steps, batch)), batch_sizes
+
+
 def _network(
     x: Value,
     params: list[Value],
@@ -86,10 +116,13 @@ def _network(
     is_bidirectional: bool,
     is_batch_first: bool,
 ) -> _Network:
-    expect(batch_sizes is None, "softcann does not take batchSizes. Pad the sequences to one length.")
     expect(not (dropout and is_training and layers > 1), "CANN has no dropout between layers. Pass 0.")
-    expect(x.ndim == 3, f"input has shape {list(x.shape)}; expected 3 dims.")
-    x = x.permute((1, 0, 2)) if is_batch_first else x
+    if batch_sizes is None:
+        expect(x.ndim == 3, f"input has shape {list(x.shape)}; expected 3 dims.")
+        x = x.permute((1, 0, 2)) if is_batch_first else x
+        sizes = graph.full(x.shape[:1], x.shape[1], int64)
+    else:
+        (x, sizes), is_batch_first = _unpacked(x, batch_sizes), False
     expect(x.shape[0], "input has no steps. Give it at least one.")
     directions, each = 1 + is_bidirectional, 2 + 2 * has_bias
     runs = layers * directions
@@ -104,7 +137,7 @@ def _network(
         expect_shape("hx", state, (runs, x.shape[1], width))
     expect({one.dtype for one in params + states} == {x.dtype}, "params and hx must have input's dtype.")
     weights = [params[at : at + each] for at in range(0, len(params), each)]
-    return _Network(x, states, weights, directions, is_batch_first)
+    return _Network(x, sizes, states, weights, directions, is_batch_first)
 
 
 @operator("LSTM")
@@ -120,18 +153,21 @@ def lstm(
     is_bidirectional: bool,
     is_batch_first: bool,
 ) -> tuple[Value | list[Value] | None, ...]:
-    """The lists are written only in training. batchSizes is refused."""
+    """The lists are written only in training. The output has three dims even if the input is packed."""
     options = has_bias, layers, dropout, is_training, is_bidirectional, is_batch_first
     network = _network(x, params, states, batch_sizes, *options)
     x, results = network.x, [(x.dtype, network.step_shape)] * len(_SAVED)
     saved, last = [], []
     for layer in network.layers:
         for run in layer:
-            inputs = [network.ordered(run, x), *(each[run] for each in network.states), *network.weights[run]]
+            timed = (network.ordered(run, each) for each in (x, network.sizes))
+            inputs = [*timed, *(each[run] for each in network.states), *network.weights[run]]
             steps = graph.numpy_calls(_steps, inputs, results)
-            last.append((steps[4][-1], steps[5][-1]))
+            last.append((steps[_HIDDEN][-1], steps[_CELL][-1]))
             saved.append([network.ordered(run, each) for each in steps])
-        x = graph.concatenate([saved[run][4].widened() for run in layer], 2).labelled(x.dtype)
+        x = graph.concatenate([saved[run][_HIDDEN].widened() for run in layer], 2).labelled(x.dtype)
+    if batch_sizes is not None:
+        x = graph.where(graph.positions(x.shape, 1) < network.sizes[:, None, None], x, 0)
     lists = (list(each) if is_training else None for each in zip(*saved, strict=True))
     return network.swapped(x), *(stack(list(each), 0) for each in zip(*last, strict=True)), *lists
 
@@ -160,7 +196,7 @@ def lstm_backward(
     is_batch_first: bool,
     output_mask: tuple[bool, ...] | None,
 ) -> tuple[Value | list[Value], ...]:
-    """As in CANN, every gradient is written whatever outputMask says. batchSizesOptional is refused."""
+    """As in CANN, every gradient is written whatever outputMask says."""
     options = has_bias, layers, dropout, is_training, is_bidirectional, is_batch_first
     network = _network(x, params, states, batch_sizes, *options)
     saved = admitted, candidate, kept, shown, hidden, cells, squashed
@@ -175,7 +211,8 @@ def lstm_backward(
         expect_shape(name, gradient, shape)
         return gradient
 
-    dy = network.swapped(given("dy", dy, (*x.shape[:2], network.directions * width)))
+    dy = given("dy", dy, (*x.shape[:-1], network.directions * width))
+    dy = network.swapped(dy) if batch_sizes is None else dy.unflatten(0, network.x.shape[:2])
     of_last = given("dh", dh, state_shape), given("dc", dc, state_shape)
     found: dict[int, list[Value]] = {}
     for layer in reversed(network.layers):
@@ -183,14 +220,18 @@ def lstm_backward(
         source = graph.concatenate(below, 2) if layer[0] else network.x
         for run in layer:
             start = run % network.directions * width
-            timed = source, dy[:, :, start : start + width], *(each[run] for each in saved)
-            own, own_dy, *own_saved = (network.ordered(run, each) for each in timed)
+            timed = source, network.sizes, dy[:, :, start : start + width], *(each[run] for each in saved)
+            own, own_sizes, own_dy, *own_saved = (network.ordered(run, each) for each in timed)
             sources = [own, *(each[run] for each in network.states), *network.weights[run][:2]]
             results = [(x.dtype, each.shape) for each in sources] + [(x.dtype, (4 * width,))]
-            inputs = [*sources, own_dy, *(each[run] for each in of_last), *own_saved]
+            inputs = [*sources, own_sizes, own_dy, *(each[run] for each in of_last), *own_saved]
             found[run] = graph.numpy_calls(_steps_backward, inputs, results)
         first, *others = (network.ordered(run, found[run][0]) for run in layer)
         dy = sum(others, first)
     by_run = [found[run] for run in range(runs)]
     of_params = [one for each in by_run for one in each[3:5] + each[5:] * (2 * has_bias)]
-    return network.swapped(dy), *(stack([each[at] for each in by_run], 0) for at in (1, 2)), of_params
+    return (
+        network.swapped(dy).reshape(x.shape),
+        *(stack([each[at] for each in by_run], 0) for at in (1, 2)),
+        of_params,
+    )
