@@ -235,8 +235,9 @@ def peer_of(row, arguments):
             )
             peer.call()
             return peer
-    except NotImplementedError:
-        pass
+    except RuntimeError as error:
+        if not re.search("not implemented for|[Uu]nsupported|not supported|[Ll]ow precision", str(error)):
+            raise
     return None
 
 

@@ -38,3 +38,9 @@ def test_where_a_chip_sorts(chip, dtype, unit):
         _, executor = aclnn.aclnnArgsortGetWorkspaceSize(np.zeros(9, dtype), 0, False, np.empty(9, np.int64))
     (step,) = (line for line in str(executor).splitlines() if "Sort" in line)
     assert unit in step
+
+
+def test_equal_64_bit_keys_keep_their_order():
+    x, order = seeded("ties").integers(-20, 20, (3, 2000)) << 40, np.empty((3, 2000), np.int64)
+    two_phase("Argsort", x, 1, False, order)
+    np.testing.assert_array_equal(order, np.argsort(x, stable=True))

@@ -15,6 +15,7 @@ BOUND = {"ulps": 32, "cancels": True}
 def samples(make, rank):
     for modes in MODES[rank]:
         yield make(2, 3, *(4, 5, 3)[:rank]), make(2, *(3, 4, 2)[:rank], rank, low=-2, high=2), *modes
+    yield make(1, 20, *[3] * rank), make(1, *[2] * rank, rank, low=-2, high=2), *MODES[rank][0]
     yield make(0, 3, *[2] * rank), make(0, *[2] * rank, rank), *MODES[rank][0]
 
 

@@ -47,4 +47,9 @@ row(
     ulps=4,
 )
 row("CdistBackward", cdist_backward_samples, cdist_backward, ulps=8, cancels=True)
-row("Pdist", lambda make: [(make(5, 6), 2.0), (make(5, 6), math.inf), (make(1, 6), 1.0)], torch.pdist, ulps=4)
+row(
+    "Pdist",
+    lambda make: [(make(5, 6), 2.0), (make(5, 6), math.inf), (make(1, 6), 1.0), (make(20, 6), 2.0)],
+    torch.pdist,
+    ulps=4,
+)

@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from softcann.dtypes import uint1, uint8
+from softcann.dtypes import uint8
 from softcann.errors import AclnnError
 from softcann.graph import Value
 from softcann.graph.promotion import computed_in
-from softcann.graph.values import loaded
 from softcann.ops.attention import layouts
 from softcann.ops.attention.masks import SparseMode, Sparsity
 from softcann.ops.attention.scores import Attention
 from softcann.ops.checks import expect, expect_shape
+from softcann.ops.families.dropout import mask_bits
 from softcann.ops.families.random import unit_uniform
 from softcann.ops.versions import versions
-from softcann.views import Shape, strided
+from softcann.views import Shape
 
 _ALIASES = {"key_in": "key", "real_shift": "pse_shift", "softmax_out_layout": "softmax_in_layout"}
 _STATISTIC_COPIES = 8  # a row's maximum and its sum each fill 32 bytes
@@ -88,23 +88,18 @@ def _spans(call: Forward, queries: int, keys: int) -> list[tuple[slice, slice]]:
     return list(zip(rows, columns, strict=True))
 
 
-def _bits(mask: Value, count: int) -> Value:
-    """A mask's first bits, read where they lie."""
-    expect(
-        mask.dtype is uint8 and mask.size * 8 >= count,
-        f"dropMask is {mask.size} of {mask.dtype}; expected uint8, with a bit for each of {count} scores.",
-    )
-    source, layout, _ = (mask if mask.load and mask.load.layout.is_contiguous else mask.stored()).loads[0]
-    return loaded(source, strided(uint1, (count,)).restrided((count,), (1,), layout.offset_bits))
-
-
 def _dropout(call: Forward, count: int) -> Value | None:
     """The factor of each of all the scores, in row-major order."""
     expect(0 < call.keep_prob <= 1, f"keepProb is {call.keep_prob}; expected more than 0 and at most 1.")
     if call.keep_prob == 1:
         return None
     if call.drop_mask is not None:
-        is_kept = _bits(call.drop_mask, count)
+        mask = call.drop_mask
+        expect(
+            mask.dtype is uint8 and mask.size * 8 >= count,
+            f"dropMask is {mask.size} of {mask.dtype}; expected uint8 with a bit for each of {count} scores.",
+        )
+        is_kept = mask_bits(mask, count)
     elif call.seed is not None and call.offset is not None:
         is_kept = unit_uniform((count,), call.seed, call.offset) < call.keep_prob
     else:

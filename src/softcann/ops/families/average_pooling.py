@@ -124,8 +124,12 @@ def _adaptive_areas(lengths: Shape, counts: Shape, dtype: DType) -> Value:
 
 
 def _adaptive_sum(x: Value, counts: Shape) -> Value:
-    """An axis at a time, from the first: all but the last then gather whole rows."""
-    for axis, count in zip(last_axes(x, len(counts)), counts, strict=True):
+    """The sum of each adaptive window, an axis at a time.
+
+    The last axis is the slowest to gather along, so it is done while the tensor is at its smallest.
+    """
+    steps = [*zip(last_axes(x, len(counts)), counts, strict=True)]
+    for axis, count in steps[::-1] if math.prod(counts) > math.prod(x.shape[-len(counts) :]) else steps:
         patches = adaptive_windows(x, (count, *x.shape[axis + 1 :]), 0)
         x = graph.sum(patches, range(x.ndim, patches.ndim)).reshape(patches.shape[: x.ndim])
     return x

@@ -1,13 +1,16 @@
 """Losses over a score for each class."""
 
+import math
 from operator import or_
 
 from softcann import graph
-from softcann.dtypes import bool_, int64
+from softcann.dtypes import bool_, float64, int64
 from softcann.graph import Value
 from softcann.ops.checks import expect, expect_shape, fitted
 from softcann.ops.families.losses import MEAN, NONE, SUM, reduced
+from softcann.ops.families.searching import insertion_places
 from softcann.ops.families.softmax import log_softmax
+from softcann.ops.families.sorting import order
 from softcann.ops.operator import Outputs, operator
 
 
@@ -73,6 +76,20 @@ def softmax_cross_entropy(x: Value, labels: Value) -> tuple[Value, Value]:
     return losses.labelled(x.dtype), (graph.exp(logarithms) - labels).labelled(x.dtype)
 
 
+def _hinge_sums(scores: Value, picked: Value) -> Value:
+    """For each picked score, the sum of max(0, 1 - picked + score) over its row of `scores`, in float64.
+
+    Only the scores above `picked - 1` count. Sorting puts those at the end, so no row is read once per label.
+    """
+    axis, length = scores.ndim - 1, scores.shape[-1]
+    rising = graph.gather(scores, {axis: order(scores, axis, length)}).converted(float64).stored()
+    tail_sums = graph.cumsum(rising[..., ::-1], axis)[..., ::-1]
+    threshold = (picked.converted(float64) - 1).stored()
+    first = insertion_places(rising, threshold, right=True).stored()
+    sums = graph.gather(tail_sums, {axis: first}) - (length - first) * threshold
+    return graph.where((first < length) | graph.is_nan(threshold), sums, 0)
+
+
 @operator("MultilabelMarginLoss")
 def multilabel_margin(x: Value, target: Value, reduction: int, *, outputs: Outputs) -> tuple[Value, Value]:
     """A row of `target` lists its classes, up to the first -1."""
@@ -86,12 +103,8 @@ def multilabel_margin(x: Value, target: Value, reduction: int, *, outputs: Outpu
     )
     counts = ~graph.scan(listed < 0, axis, or_, False).stored()
     is_target = graph.scatter(graph.zeros(scores.shape, bool_), {axis: listed}, counts, or_)
-    margins = graph.maximum(
-        1 - graph.gather(scores, {axis: listed}).stored()[..., None] + scores[..., None, :], 0
-    )
-    losses = (
-        graph.sum(graph.where(counts[..., None] & ~is_target[..., None, :], margins, 0), [-2, -1]) / count
-    )
-    return reduced(losses.squeeze([-2, -1]), reduction, outputs[0]), fitted(
-        is_target.converted(x.dtype), outputs[1]
-    )
+    picked = graph.gather(scores, {axis: listed})
+    margins = _hinge_sums(graph.where(is_target, -math.inf, scores), picked)
+    losses = graph.sum(graph.where(counts, margins, 0), [axis]).squeeze([axis]) / count
+    losses = losses.held_in(x.widened().dtype).labelled(x.dtype)
+    return reduced(losses, reduction, outputs[0]), fitted(is_target.converted(x.dtype), outputs[1])

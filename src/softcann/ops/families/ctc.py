@@ -3,7 +3,6 @@
 A sequence's *states* are its labels, with a blank before, between and after them.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,58 +21,76 @@ Lengths = tuple[int, ...]
 
 
 def _log_alpha(scores: Array, states: Array) -> Array:
-    """By time and state, as `scores` is, the log probability of all paths that get there."""
-    may_skip = np.zeros(len(states), bool)
-    may_skip[3::2] = states[3::2] != states[1:-2:2]
-    # Row 0 is the time before the first, and two columns of impossible states come before the real ones.
-    table = np.full((len(scores) + 1, len(states) + 2), -np.inf)
-    table[0, 2] = 0
+    """The log probability of all paths that reach each state, as (1 + time, sequence, 2 + state).
+
+    Row 0 is the time before the first step. The two leading columns are impossible states, so that each real
+    one has two before it.
+    """
+    skip_costs = np.full(states.shape, -np.inf)  # a path may skip a blank only between different labels
+    skip_costs[:, 3::2][states[:, 3::2] != states[:, 1:-2:2]] = 0
+    table = np.full((len(scores) + 1, len(states), states.shape[1] + 2), -np.inf)
+    table[0, :, 2] = 0
     for last, row, score in zip(table, table[1:], scores, strict=False):
-        skipping = np.where(may_skip, last[:-2], -np.inf)
-        row[2:] = np.logaddexp(np.logaddexp(last[2:], last[1:-1]), skipping) + score
-    return table[:, 2:]
-
-
-def _loss(log_alpha: Array) -> float:
-    """A path ends in the last label or in the blank after it."""
-    return -float(np.logaddexp.reduce(log_alpha[-1, -2:]))
+        row[:, 2:] = np.logaddexp(np.logaddexp(last[:, 2:], last[:, 1:-1]), last[:, :-2] + skip_costs) + score
+    return table
 
 
 @dataclass(frozen=True)
 class _Batch:
+    """The sequences' lengths, and both passes over all sequences at once."""
+
     input_lengths: Lengths
     target_lengths: Lengths
     blank: int
-    zeroes_infinity: bool
 
-    def sequences(self, log_probs: Array, targets: Array) -> Iterator[tuple[Array, Array]]:
-        """Each sequence's log probabilities, as (time, classes), and its states."""
-        rows = targets if targets.ndim == 2 else np.split(targets, np.cumsum(self.target_lengths)[:-1])
-        for number, (steps, length) in enumerate(zip(self.input_lengths, self.target_lengths, strict=True)):
-            states, classes = np.full(2 * length + 1, self.blank), log_probs.shape[2]
-            states[1::2] = rows[number][:length]
-            if len(wrong := states[(states < 0) | (states >= classes)]):
-                raise AclnnError(f"targets holds {wrong[0]}; expected a class from 0 to {classes - 1}.")
-            yield log_probs[:steps, number].astype(np.float64), states
+    def _lattice(self, log_probs: Array, targets: Array) -> tuple[Array, Array, Array]:
+        """Each sequence's states; and by time, sequence and state, the scores and where they are in use."""
+        lengths, classes = np.array(self.target_lengths)[:, None], log_probs.shape[2]
+        is_label = np.arange(lengths.max()) < lengths
+        labels = targets[:, : lengths.max()][is_label] if targets.ndim == 2 else targets
+        if len(wrong := labels[(labels < 0) | (labels >= classes)]):
+            raise AclnnError(f"targets holds {wrong[0]}; expected a class from 0 to {classes - 1}.")
+        states = np.full((len(lengths), 2 * lengths.max() + 1), self.blank)
+        states[:, 1::2][is_label] = labels
+        is_running = np.arange(len(log_probs))[:, None] < self.input_lengths
+        is_used = is_running[..., None] & (np.arange(states.shape[1]) <= 2 * lengths)
+        scores = log_probs[:, np.arange(len(states))[:, None], states].astype(np.float64)
+        return states, np.where(is_used, scores, -np.inf), is_used
+
+    def _losses(self, table: Array) -> Array:
+        """Each sequence's loss. A path ends in the last label or in the blank after it."""
+        sequences, last = np.arange(table.shape[1]), 2 + 2 * np.array(self.target_lengths)
+        ends = table[self.input_lengths, sequences]
+        return np.asarray(-np.logaddexp(ends[sequences, last], ends[sequences, last - 1]))
 
     def forward(self, log_probs: Array, targets: Array, shape: Shape) -> tuple[Array, Array]:
-        losses, log_alpha = np.empty(shape[0]), np.full(shape, -np.inf)
-        for number, (scores, states) in enumerate(self.sequences(log_probs, targets)):
-            table = _log_alpha(scores[:, states], states)
-            log_alpha[number, : len(scores), : len(states)] = table[1:]
-            losses[number] = _loss(table)
-        return losses, log_alpha
+        """The losses, and log alpha in a shape of (sequence, time, state or more)."""
+        states, scores, _ = self._lattice(log_probs, targets)
+        table, log_alpha = _log_alpha(scores, states), np.full(shape, -np.inf)
+        log_alpha[..., : states.shape[1]] = table[1:, :, 2:].swapaxes(0, 1)
+        return self._losses(table), log_alpha
 
-    def backward(self, log_probs: Array, targets: Array, losses: Array, log_alpha: Array) -> Array:
-        slopes = np.zeros(log_probs.shape)
-        for number, (scores, states) in enumerate(self.sequences(log_probs, targets)):
-            backwards = _log_alpha(scores[::-1, states[::-1]], states[::-1])
-            if self.zeroes_infinity and _loss(backwards) == np.inf:
-                continue
-            log_beta, paths = backwards[:0:-1, ::-1], np.full(scores.shape, -np.inf)
-            np.logaddexp.at(paths.T, states, (log_alpha[number, : len(scores), : len(states)] + log_beta).T)
-            slopes[: len(scores), number] = np.exp(scores) - np.exp(paths + losses[number] - scores)
-        return slopes
+    def backward(
+        self, log_probs: Array, targets: Array, losses: Array, log_alpha: Array, *, zeroes_infinity: bool
+    ) -> Array:
+        """The derivative of each loss by its log probabilities, as PyTorch defines it."""
+        states, scores, is_used = self._lattice(log_probs, targets)
+        (steps, count, classes), width = log_probs.shape, states.shape[1]
+        # Log beta is log alpha of each sequence reversed within its own lengths. Reversing twice undoes that.
+        times = (np.array(self.input_lengths) - 1 - np.arange(steps)[:, None]) % steps
+        places = (2 * np.array(self.target_lengths)[:, None] - np.arange(width)) % width
+        sequences = np.arange(count)[:, None]
+        reversal = times[..., None], sequences, places
+        table = _log_alpha(scores[reversal], states[sequences, places])
+        log_paths = log_alpha[..., :width].swapaxes(0, 1) + table[1:, :, 2:][reversal]
+        shares = np.where(is_used, np.exp(log_paths - scores + losses), 0)
+        cells = np.arange(steps * count).reshape(steps, count, 1) * classes + states
+        by_class = np.bincount(cells.ravel(), shares.ravel(), log_probs.size).reshape(log_probs.shape)
+        slopes = np.where(
+            np.isfinite(losses - log_probs), np.exp(log_probs, dtype=np.float64) - by_class, np.nan
+        )
+        is_dropped = zeroes_infinity & (self._losses(table) == np.inf)
+        return np.where(is_used[..., :1] & ~is_dropped[:, None], slopes, 0)
 
 
 def _checked(log_probs: Value, targets: Value, batch: _Batch) -> tuple[Value, Value]:
@@ -114,14 +131,13 @@ def ctc_loss(
     outputs: Outputs,
 ) -> tuple[Value, Value]:
     """zeroInfinity gives a target that no path spells the loss 0, and no gradient."""
-    batch = _Batch(input_lengths, target_lengths, blank, zeroes_infinity)
+    batch = _Batch(input_lengths, target_lengths, blank)
     log_probs, targets = _checked(log_probs, targets, batch)
     shape = _table_shape(log_probs, target_lengths, outputs[1].shape if outputs[1] else ())
     results = [(log_probs.dtype, shape[:1]), (log_probs.dtype, shape)]
     losses, log_alpha = graph.numpy_calls(partial(batch.forward, shape=shape), [log_probs, targets], results)
-    return fitted(
-        graph.where(losses == np.inf, 0, losses) if zeroes_infinity else losses, outputs[0]
-    ), log_alpha
+    losses = graph.where(losses == np.inf, 0, losses) if zeroes_infinity else losses
+    return fitted(losses, outputs[0]), log_alpha
 
 
 @operator("CtcLossBackward")
@@ -136,12 +152,10 @@ def ctc_loss_backward(
     blank: int,
     zeroes_infinity: bool,
 ) -> Value:
-    batch = _Batch(input_lengths, target_lengths, blank, zeroes_infinity)
+    batch = _Batch(input_lengths, target_lengths, blank)
     scores, targets = _checked(log_probs, targets, batch)
     expect_shape("logAlpha", log_alpha, _table_shape(scores, target_lengths, log_alpha.shape))
     gradient, losses = (each.reshape((scores.shape[1], 1)) for each in (gradient, losses))
-    result = (
-        graph.numpy_call(batch.backward, [scores, targets, losses, log_alpha], scores.dtype, scores.shape)
-        * gradient
-    )
-    return result.reshape(log_probs.shape)
+    backward = partial(batch.backward, zeroes_infinity=zeroes_infinity)
+    slopes = graph.numpy_call(backward, [scores, targets, losses, log_alpha], scores.dtype, scores.shape)
+    return (slopes * gradient).reshape(log_probs.shape)

@@ -5,28 +5,29 @@ import math
 import numpy as np
 
 from softcann import graph
-from softcann.dtypes import DType, uint8
+from softcann.dtypes import DType, uint1, uint8
 from softcann.graph import Value
+from softcann.graph.values import loaded
 from softcann.ops.checks import expect, fitted
 from softcann.ops.families.random import require_probability, unit_uniform
 from softcann.ops.operator import Outputs, operator
-from softcann.views import Layout, Shape
+from softcann.views import Layout, Shape, strided
 
 
 def _mask_bytes(shape: Shape) -> int:
     return -(-math.prod(shape) // 128) * 16
 
 
-def _place_values() -> Value:
-    return graph.constant_array(1 << np.arange(8, dtype=np.uint8))
+def mask_bits(mask: Value, count: int) -> Value:
+    """The first `count` bits of a uint8 tensor, as a uint1 vector that reads them in place."""
+    source, layout, _ = (mask if mask.load and mask.load.layout.is_contiguous else mask.stored()).loads[0]
+    return loaded(source, strided(uint1, (count,)).restrided((count,), (1,), layout.offset_bits))
 
 
-def kept(mask: Value, shape: Shape) -> Value:
-    """A mask's bits as bools."""
+def _is_kept(mask: Value, shape: Shape) -> Value:
     needed = _mask_bytes(shape)
     expect(mask.size == needed, f"mask has {mask.size} bytes; shape {list(shape)} needs {needed}.")
-    bits = (mask.reshape((needed, 1)) & _place_values()) != 0
-    return bits.reshape((needed * 8,))[: math.prod(shape)].reshape(shape)
+    return graph.truth(mask_bits(mask.converted(uint8), math.prod(shape))).reshape(shape)
 
 
 @operator("DropoutGenMask")
@@ -35,7 +36,8 @@ def new_mask(shape: Shape, p: Value, seed: Value, offset: Value, *, out: Layout 
     expect(min(shape, default=0) >= 0, f"shape is {list(shape)}; expected no negative dim.")
     require_probability(p, "prob")
     keeps = unit_uniform((_mask_bytes(shape), 8), seed, offset) >= p
-    return fitted(graph.sum(keeps.converted(uint8) * _place_values(), [1]).squeeze([1]), out)
+    place_values = graph.constant_array(1 << np.arange(8, dtype=np.uint8))
+    return fitted(graph.sum(keeps.converted(uint8) * place_values, [1]).squeeze([1]), out)
 
 
 @operator("DropoutGenMaskV2")
@@ -51,7 +53,7 @@ def new_mask_for(
 def apply_mask(x: Value, mask: Value, p: Value) -> Value:
     """A `prob` of 0 keeps everything and one of 1 drops everything, whatever the mask."""
     require_probability(p, "prob")
-    return graph.where((kept(mask, x.shape) | (p == 0)) & (p < 1), x * (1 / (1 - p)), 0)
+    return graph.where((_is_kept(mask, x.shape) | (p == 0)) & (p < 1), x * (1 / (1 - p)), 0)
 
 
 @operator("DropoutV3")
@@ -65,4 +67,4 @@ def dropout(
 
 @operator("DropoutV3Grad")
 def dropout_backward(gradient: Value, mask: Value, scale: Value) -> Value:
-    return gradient * kept(mask, gradient.shape) * scale
+    return gradient * _is_kept(mask, gradient.shape) * scale

@@ -1,17 +1,16 @@
 """Looking up rows of a table, one by one or in bags."""
 
 import math
-from functools import partial
 from operator import add
 
 import numpy as np
 
 from softcann import graph
 from softcann.dtypes import float64, int64
-from softcann.errors import AclnnError
 from softcann.graph import Value
 from softcann.graph.calls import Array
 from softcann.ops.checks import expect, expect_shape
+from softcann.ops.families.searching import insertion_places
 from softcann.ops.operator import operator
 from softcann.views import Layout
 
@@ -60,12 +59,13 @@ def embedding_renorm(weight: Value, indices: Value, limit: Value, order: Value) 
     return graph.scatter(weight, {0: index}, rows * scales.converted(rows.widened().dtype))
 
 
-def _bag_numbers(offsets: Array, count: int) -> Array:
-    """For each of `count` indices, the last offset that is not after it."""
-    offsets = offsets.astype(np.int64)
-    if offsets.size and (offsets[0] or offsets[-1] > count or (np.diff(offsets) < 0).any()):
-        raise AclnnError(f"offsets must start at 0, never fall, and stay within the {count} indices.")
-    return np.searchsorted(offsets, np.arange(count), "right") - 1
+def _bag_numbers(offsets: Value, count: int) -> Value:
+    """The bag of each of `count` indices: the last offset that is not after it."""
+    offsets = offsets.reshape([offsets.size]).converted(int64)
+    message = f"offsets must start at 0, never fall, and stay within the {count} indices."
+    graph.require((offsets[:1] == 0) & (offsets[-1:] <= count), message)
+    graph.require(offsets[:-1] <= offsets[1:], message)
+    return (insertion_places(offsets, graph.arange(count), right=True) - 1).stored()
 
 
 def _bag_maxima(rows: Value, index: Value, bag: Value, is_used: Value, bags: int) -> tuple[Value, Value]:
@@ -99,9 +99,7 @@ def embedding_bag(
     expect(factors is None or mode == _SUM, f"perSampleWeights needs mode 0 (sum), not {mode}.")
     count, bags = indices.size, offsets.size - has_last_offset
     index = _checked_rows(weight, indices.converted(int64).reshape([count, 1]))
-    numbers = graph.numpy_call(
-        partial(_bag_numbers, count=count), [offsets.reshape([offsets.size])], int64, (count,)
-    )
+    numbers = _bag_numbers(offsets, count)
     bag, rows = numbers[:, None], graph.gather(weight, {0: index}).widened()
     is_used = (index != padding) & (bag < bags)
     sizes = graph.scatter(graph.full((bags, 1), 0, int64), {0: bag}, is_used.converted(int64), add)

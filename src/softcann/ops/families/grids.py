@@ -1,9 +1,11 @@
 """Sampling a tensor at the points of a grid, and making affine grids.
 
-Along each dim a point reads 1, 2 or 4 inputs, its *taps*. Values here have the dims of the output and then
-one dim of taps for each spatial dim, so one sum serves every mode and rank.
+Along each dim a point reads 1, 2 or 4 inputs, its *taps*. Values here have the dims (batch, *points, *taps,
+channels), with one dim of taps for each spatial dim, so one sum serves every mode and rank. With the channels
+last, a tap reads or updates a run of neighbouring elements.
 """
 
+import math
 from functools import partial, reduce
 from operator import add, and_, mul
 from typing import NamedTuple
@@ -74,7 +76,7 @@ def _taps(
 
 
 class _Sampling:
-    """The taps of a grid's points in a tensor whose channels are its second dim."""
+    """The taps of a grid's points in a tensor of (batch, *lengths, channels)."""
 
     def __init__(
         self, x: Value, grid: Value, rank: int, mode: int, padding: int, aligns_corners: bool
@@ -87,47 +89,48 @@ class _Sampling:
             0 <= padding <= 2, f"paddingMode is {padding}; expected 0 (zeros), 1 (border) or 2 (reflection)."
         )
         expect(
-            x.ndim == grid.ndim == rank + 2 and 0 not in x.shape[2:],
-            f"input has shape {list(x.shape)} and grid has {list(grid.shape)}; "
-            f"expected {rank + 2} dims each, and no empty spatial dim in input.",
+            0 not in x.shape[1:-1], f"input's spatial dims are {list(x.shape[1:-1])}; expected none empty."
         )
+        expect(grid.ndim == rank + 2, f"grid has shape {list(grid.shape)}; expected {rank + 2} dims.")
         expect_shape("grid", grid, (x.shape[0], *grid.shape[1:-1], rank))
-        self.shape, self.tap_axes = (*x.shape[:2], *grid.shape[1:-1]), range(x.ndim, x.ndim + rank)
-        # The grid's coordinates start at the last dim.
+        self.shape, self.tap_axes = (*grid.shape[:-1], x.shape[-1]), range(rank + 1, 2 * rank + 1)
+        coordinates = self.spread(grid.widened())[..., ::-1]  # the grid lists the last dim first
         self.taps = [
-            _taps(
-                self.spread(grid.widened()[:, None, ..., -1 - at]),
-                length,
-                axis,
-                mode,
-                padding,
-                aligns_corners,
-            )
-            for at, (length, axis) in enumerate(zip(x.shape[2:], self.tap_axes, strict=True))
+            _taps(coordinates[..., at : at + 1], length, axis, mode, padding, aligns_corners)
+            for at, (length, axis) in enumerate(zip(x.shape[1:-1], self.tap_axes, strict=True))
         ]
-        self.indices = {axis: each.source for axis, each in enumerate(self.taps, 2)}
+        self.indices = {axis: each.source for axis, each in enumerate(self.taps, 1)}
         self.is_inside = reduce(and_, (each.is_inside for each in self.taps))
 
     def spread(self, x: Value) -> Value:
-        return x[(..., *[None] * len(self.tap_axes))]
+        """With the dims of the taps, each of length 1."""
+        return x[(..., *[None] * len(self.tap_axes), slice(None))]
 
     def read(self, x: Value) -> Value:
+        """The input at each tap, or 0 outside it."""
+        if 4 * math.prod(self.shape) >= x.size:  # enough is read to pay for bringing the channels together
+            x = x.stored()
         return graph.where(self.is_inside, graph.gather(self.spread(x.widened()), self.indices), 0)
 
     def weights(self, derived: _Taps | None = None) -> Value:
-        """The product over the dims, or its derivative along one."""
+        """Each tap's weight, which is the product over the dims; or its derivative along one dim."""
         return reduce(mul, (each.slope if each is derived else each.weight for each in self.taps))
+
+
+def _channel_axis(x: Value, rank: int, out: Layout | None) -> int:
+    """In three dims, the format NDHWC puts the channels last in the shape."""
+    expect(x.ndim == rank + 2, f"shape {list(x.shape)} should have a batch, channels and {rank} more dims.")
+    return -1 if rank == 3 and has_channels_last(out) else 1
 
 
 def sample(
     x: Value, grid: Value, mode: int, padding: int, aligns_corners: bool, *, rank: int, out: Layout | None
 ) -> Value:
-    """In three dims, the format NDHWC puts the channels last in the shape."""
-    is_last = rank == 3 and x.ndim == 5 and has_channels_last(out)
-    x = x.moveaxis(-1, 1) if is_last else x
+    channels = _channel_axis(x, rank, out)
+    x = x.moveaxis(channels, -1)
     points = _Sampling(x, grid, rank, mode, padding, aligns_corners)
     result = graph.sum(points.read(x) * points.weights(), points.tap_axes).reshape(points.shape)
-    return (result.moveaxis(1, -1) if is_last else result).labelled(x.dtype)
+    return result.moveaxis(-1, channels).labelled(x.dtype)
 
 
 def sample_backward(
@@ -143,19 +146,20 @@ def sample_backward(
     out: Layout | None,
 ) -> tuple[Value | None, Value | None]:
     expect(len(wanted) == 2, f"outputMask has {len(wanted)} entries; expected 2.")
-    is_last = rank == 3 and x.ndim == gradient.ndim == 5 and has_channels_last(out)
-    gradient, x = (each.moveaxis(-1, 1) if is_last else each for each in (gradient, x))
+    channels = _channel_axis(x, rank, out)
+    x = x.moveaxis(channels, -1)
     points = _Sampling(x, grid, rank, mode, padding, aligns_corners)
-    expect_shape("gradOutput", gradient, points.shape)
-    spread = points.spread(gradient.widened())
+    expect_shape("gradOutput", gradient, graph.zeros(points.shape, x.dtype).moveaxis(-1, channels).shape)
+    spread = points.spread(gradient.moveaxis(channels, -1).stored().widened())
     shares = graph.where(points.is_inside, spread * points.weights(), 0)
     total = graph.scatter(points.spread(graph.full(x.shape, 0, spread.dtype)), points.indices, shares, add)
-    for_x = total.reshape(x.shape).labelled(x.dtype)
-    by_tap = graph.sum(points.read(x) * spread, [1])
+    # Adding 0 keeps the scatter in the workspace. In the output, its channels would lie far apart.
+    for_x = (total.reshape(x.shape) + 0).labelled(x.dtype)
+    by_tap = graph.sum(points.read(x) * spread, [-1])
     by_dim = [graph.sum(by_tap * points.weights(each), points.tap_axes) for each in reversed(points.taps)]
     for_grid = graph.concatenate([each.reshape((*grid.shape[:-1], 1)) for each in by_dim], -1)
     return (
-        (for_x.moveaxis(1, -1) if is_last else for_x) if wanted[0] else None,
+        for_x.moveaxis(-1, channels) if wanted[0] else None,
         for_grid.labelled(grid.dtype) if wanted[1] else None,
     )
 

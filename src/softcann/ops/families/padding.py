@@ -1,12 +1,15 @@
 """Padding with a constant, a reflection or the edge, and the gradients of those."""
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
-from operator import add
+from operator import add, itemgetter
 from typing import Any
 
 from softcann import graph
 from softcann.graph import Value
+from softcann.graph.assembly import assembled
+from softcann.graph.nodes import Part
 from softcann.ops.checks import expect, expect_shape
 from softcann.ops.operator import operator
 
@@ -65,17 +68,25 @@ def _border_sources(length: int, before: int, after: int, reflects: bool) -> tup
     return slice(min(before, 1)), slice(length - min(after, 1), length)
 
 
+def _spans(length: int, before: int, after: int, reflects: bool) -> list[tuple[slice, slice]]:
+    """The interior and any borders of a padded axis: where each lies, and the elements that it copies."""
+    targets = slice(before), slice(before + length, None)
+    borders = zip(targets, _border_sources(length, before, after, reflects), strict=True)
+    return [(slice(before, before + length), slice(None)), *itertools.compress(borders, (before, after))]
+
+
 def edge_pad(x: Value, pad: tuple[int, ...], dims: int, reflects: bool) -> Value:
     widths = _edge_widths(x, pad, dims, reflects)
-    for axis, pair in enumerate(widths):
-        if max(pair) > 0:
-            sides = max(pair[0], 0), max(pair[1], 0)
-            before, after = (
-                x.along(axis, source).broadcast_to((*x.shape[:axis], width, *x.shape[axis + 1 :]))
-                for source, width in zip(_border_sources(x.shape[axis], *sides, reflects), sides, strict=True)
-            )
-            x = graph.concatenate([before, x, after], axis)
-    return graph.padded(x, _cuts(widths))
+    grown = [(max(before, 0), max(after, 0)) for before, after in widths]
+    shape = _padded_shape(x, grown)
+    whole, parts = graph.zeros(shape, x.dtype), []
+    # The interior, and each face, edge and corner, is copied straight from x.
+    for spans in itertools.product(
+        *(_spans(n, *pair, reflects) for n, pair in zip(x.shape, grown, strict=True))
+    ):
+        target, source = zip(*spans, strict=True)
+        parts.append(Part(x[source].broadcast_to(whole[target].shape), itemgetter(target)))
+    return graph.padded(assembled(shape, parts), _cuts(widths))
 
 
 def edge_pad_backward(gradient: Value, x: Value, pad: tuple[int, ...], dims: int, reflects: bool) -> Value:

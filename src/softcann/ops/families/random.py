@@ -8,7 +8,7 @@ from softcann.graph import Value
 from softcann.graph.promotion import is_inexact
 from softcann.kernels import elementary, philox
 from softcann.ops.checks import expect, is_chip
-from softcann.ops.families.searching import search_sorted
+from softcann.ops.families.searching import insertion_places
 from softcann.ops.families.sorting import order
 from softcann.ops.operator import operator
 from softcann.views import Layout, Shape
@@ -141,13 +141,12 @@ def multinomial(weights: Value, count: int, replaces: bool, seed: Value, offset:
         (weights >= 0) & (weights < math.inf), "self holds {}; expected finite weights, 0 or more.", weights
     )
     graph.require(graph.any(weights, [axis]), "a row of self is all zeros. Give some class a weight.")
-    if (
-        count > 1 and not replaces
-    ):  # a race, in which each class's time is exponential with its weight as rate
+    if count > 1 and not replaces:
+        # Each class draws an exponential time with its weight as the rate, and the earliest are taken.
         return order(_exponential(weights.shape, seed, offset, float64) / weights, axis, count)
     ends = graph.cumsum(weights.converted(float64), axis).stored()
     points = unit_uniform((*weights.shape[:-1], count), seed, offset, float64) * ends[..., -1:]
-    return search_sorted(ends, points, as_int32=False, right=True, sorter=None)
+    return insertion_places(ends, points, right=True)
 
 
 @operator("InplaceRReluWithNoise")

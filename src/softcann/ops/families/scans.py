@@ -1,12 +1,11 @@
 """Running sums, products and extremes along an axis."""
 
-from typing import Any
-
 import numpy as np
 
 from softcann import graph
-from softcann.dtypes import DType
+from softcann.dtypes import DType, Kind, float64
 from softcann.graph import Value
+from softcann.graph.calls import Array
 from softcann.graph.reductions import Combine, limits
 from softcann.kernels import arithmetic
 from softcann.ops.operator import operator
@@ -17,8 +16,8 @@ def cumsum(x: Value, dim: int, dtype: DType) -> Value:
     return graph.cumsum(x.astype(dtype), x.axis(dim))
 
 
-def _running_product(x: np.ndarray[Any, Any], dim: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    return np.cumprod(x, int(dim), np.float64 if x.dtype.kind == "f" else x.dtype).reshape(x.shape)
+def _running_product(x: Array, dim: Array) -> Array:
+    return np.cumprod(x, int(dim), x.dtype).reshape(x.shape)
 
 
 @operator("Cumprod")
@@ -27,7 +26,8 @@ def cumprod(x: Value, dim: Value, dtype: DType) -> Value:
     rank = max(x.ndim, 1)
     message = f"dim is {{}}, but shape {list(x.shape)} takes {-rank} to {rank - 1}."
     graph.require((dim >= -rank) & (dim < rank), message, dim)
-    return graph.numpy_call(_running_product, [x.astype(dtype), dim], dtype, x.shape)
+    factors = x.astype(dtype).converted(float64 if dtype.kind is Kind.FLOAT else dtype)
+    return graph.numpy_call(_running_product, [factors, dim], dtype, x.shape)
 
 
 def _running_extreme(x: Value, dim: int, combine: Combine, identity: float) -> tuple[Value, Value]:

@@ -15,11 +15,30 @@ from softcann.ops.operator import operator
 from softcann.views import Layout
 
 
-def _places(boundaries: Array, x: Array, right: bool) -> Array:
-    places = np.empty(x.shape, np.int64)
-    for row in np.ndindex(boundaries.shape[:-1]):
-        places[row] = np.searchsorted(boundaries[row], x[row], "right" if right else "left")
-    return places
+def _precedes(first: Value, second: Value) -> Value:
+    """`first < second` in the order of sorting, where NaN is the greatest."""
+    return (first < second) | (graph.is_nan(second) & ~graph.is_nan(first))
+
+
+def insertion_places(boundaries: Value, x: Value, *, right: bool) -> Value:
+    """How many boundaries, along their last axis, are below each element; or with `right`, not above it.
+
+    A binary search without branches. Each pass halves every element's range, `place` to `place + length`.
+    """
+    length = boundaries.shape[-1]
+    if not length:
+        return graph.zeros(x.shape, int64)
+    boundaries, wanted = graph.promoted(boundaries, x)
+    wanted = wanted.reshape(x.shape or (1,))
+    boundaries = boundaries[(None,) * (wanted.ndim - boundaries.ndim)]
+    place = graph.zeros((1,) * wanted.ndim, int32 if length < 2**31 else int64)
+    while length:
+        step, length = (length + 1) // 2, length // 2
+        place = place.in_memory()
+        probe = graph.gather(boundaries[..., step - 1 :], {wanted.ndim - 1: place})
+        is_later = ~_precedes(wanted, probe) if right else _precedes(probe, wanted)
+        place = graph.where(is_later, place + step, place)
+    return place.reshape(x.shape).converted(int64)
 
 
 @operator("SearchSorted", "SearchSorteds")
@@ -32,9 +51,8 @@ def search_sorted(boundaries: Value, x: Value, as_int32: bool, right: bool, sort
     if sorter is not None:
         expect_shape("sorter", sorter, boundaries.shape)
         index = graph.checked_index(sorter, boundaries.shape[-1], "sorter", from_end=False)
-        boundaries = graph.gather(boundaries, {boundaries.ndim - 1: index})
-    operands = graph.promoted(boundaries, x)
-    return graph.numpy_call(partial(_places, right=right), operands, int32 if as_int32 else int64, x.shape)
+        boundaries = graph.gather(boundaries, {boundaries.ndim - 1: index}).stored()
+    return insertion_places(boundaries, x, right=right).converted(int32 if as_int32 else int64)
 
 
 @operator("Bucketize")

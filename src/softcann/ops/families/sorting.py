@@ -21,13 +21,10 @@ def _keys(x: Value) -> Value:
     if x.dtype.kind is not Kind.FLOAT:
         return x if x.dtype.bits == 64 else x.converted(int64)
     signed = int64 if x.dtype.bits == 64 else int32
-    codes, largest = (
-        (x.widened() + 0).reinterpreted(signed),
-        signed.integer_range[1],
-    )  # adding 0 makes -0 into 0
-    return graph.where(graph.is_nan(x), largest, graph.where(codes < 0, codes ^ largest, codes)).converted(
-        int64
-    )
+    largest = signed.integer_range[1]
+    codes = (x.widened() + 0).reinterpreted(signed)  # adding 0 turns -0 into 0
+    ordered = graph.where(codes < 0, codes ^ largest, codes)  # a negative float falls as its magnitude rises
+    return graph.where(graph.is_nan(x), largest, ordered).converted(int64)
 
 
 def _least(keys: Array, count: int) -> Array:
@@ -37,7 +34,16 @@ def _least(keys: Array, count: int) -> Array:
 
 
 def _stable_order(keys: Array, count: int) -> Array:
-    return np.argsort(keys, stable=True)[..., :count]
+    """A stable argsort of 64-bit keys, from NumPy's unstable sorts: two of those beat a stable one."""
+    if keys.shape[-1] > _PLACES:
+        return np.argsort(keys, stable=True)[..., :count]
+    positions = np.argsort(keys)
+    ordered = np.take_along_axis(keys, positions, -1)
+    rises = ordered[..., 1:] != ordered[..., :-1]
+    if not rises.all():  # sort again by rank, and then by position
+        positions[..., 1:] += rises.cumsum(-1) * _PLACES
+        positions = np.sort(positions) & (_PLACES - 1)
+    return positions[..., :count]
 
 
 def order(x: Value, axis: int, count: int, descending: bool = False) -> Value:

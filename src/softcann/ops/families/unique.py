@@ -10,22 +10,42 @@ from softcann.dtypes import int64, resolve
 from softcann.graph import Value
 from softcann.graph.calls import Array
 from softcann.ops.checks import expect
+from softcann.ops.families import sorting
 from softcann.ops.families.normalisation import Results
 from softcann.ops.operator import Outputs, operator
 
 _NO_DIM = 1000  # UniqueConsecutive's code for the flattened tensor
 
 
-def _runs(x: Array, codes: Array, axis: int, sorts: bool) -> tuple[Array, Array, Array]:
-    """The first slice of each run of equal ones, the run that each slice is in, and the runs' lengths."""
-    slices = np.moveaxis(x, axis, 0)
-    rows = slices.reshape(len(slices), math.prod(slices.shape[1:]))
-    order = np.lexsort(rows.T[::-1]) if sorts and rows.size else np.arange(len(rows))
-    rows, is_first = rows[order], np.ones(len(rows), bool)
+def _runs(x: Array, codes: Array, order: Array, axis: int) -> tuple[Array, Array, Array]:
+    """Group equal neighbours among the slices, taken in an order.
+
+    Returns each group's first slice, the group of each slice, and the groups' sizes.
+    """
+    rows, is_first = _rows(x, axis).take(order, 0), np.ones(len(order), bool)
     is_first[1:] = (rows[1:] != rows[:-1]).any(1)
     inverse = np.empty_like(order)
     inverse[order] = is_first.cumsum() - 1
-    return codes.take(order[is_first], axis), inverse, np.bincount(inverse)
+    return codes.take(order.compress(is_first), axis), inverse, np.bincount(inverse)
+
+
+def _rows(x: Array, axis: int) -> Array:
+    slices = np.moveaxis(x, axis, 0)
+    return slices.reshape(len(slices), math.prod(slices.shape[1:]))
+
+
+def _lexicographic_order(x: Array, axis: int) -> Array:
+    return np.asarray(np.lexsort(_rows(x, axis).T[::-1]))
+
+
+def _order(slices: Value, axis: int, sorts: bool) -> Value:
+    """The positions of the slices, in the order in which they are compared."""
+    length = slices.shape[axis]
+    if not (sorts and slices.size):
+        return graph.arange(length)
+    if slices.ndim == 1 and not slices.dtype.part:
+        return sorting.order(slices, 0, length)
+    return graph.numpy_call(partial(_lexicographic_order, axis=axis), [slices], int64, (length,))
 
 
 def _distinct(
@@ -38,12 +58,13 @@ def _distinct(
     )
     # A result passes its shape on only if nothing converts it, so narrow floats travel as their codes.
     codes = slices.reinterpreted(resolve(f"uint{x.dtype.bits}")) if x.dtype.bits in (8, 16) else slices
-    shapes = out.shape if out else slices.shape, (length,), counts_out.shape if counts_out else (length,)
-    function, results = (
-        partial(_runs, axis=axis, sorts=sorts),
-        [*zip((codes.dtype, int64, int64), shapes, strict=True)],
-    )
-    values, inverse, counts = graph.numpy_calls(function, [slices, codes], results)
+    results = [
+        (codes.dtype, out.shape if out else slices.shape),
+        (int64, (length,)),
+        (int64, counts_out.shape if counts_out else (length,)),
+    ]
+    inputs = [slices, codes, _order(slices, axis, sorts)]
+    values, inverse, counts = graph.numpy_calls(partial(_runs, axis=axis), inputs, results)
     inverse = inverse.reshape(x.shape) if dim is None else inverse
     return values.reinterpreted(x.dtype), inverse if with_inverse else None, counts if with_counts else None
 
