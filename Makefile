@@ -29,7 +29,7 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/lint-imports
 
 wheel-check: $(VENV)/with-lint
-	$(BIN)/python tools/check_install.py
+	$(BIN)/python tools/check_install.py --npu
 
 bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)

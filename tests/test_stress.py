@@ -81,14 +81,16 @@ def test_kernels_release_the_gil():
     sys.setswitchinterval(PATIENCE_SECONDS)  # from here on the GIL moves only when it is given up
     threading.Thread(target=watch, daemon=True).start()
     inside[0] = True
-    assert any(sc.ceil_(x) is x and seen.is_set() for _ in range(500))
+    deadline = time.monotonic() + PATIENCE_SECONDS / 2  # before the switch interval would move it
+    while not seen.is_set():
+        assert sc.ceil_(x) is x and time.monotonic() < deadline
 
 
 def in_a_fork(function):
     child = os.fork()
     if child == 0:
         try:
-            signal.alarm(60)
+            signal.alarm(PATIENCE_SECONDS)
             function()
             os._exit(0)
         except BaseException:
@@ -164,7 +166,7 @@ def test_ctrl_c_leaves_no_worker_writing_and_the_library_usable():
 
 
 @on_linux
-@isolated(timeout=20)
+@isolated()
 def test_ctrl_c_stops_one_very_long_call():
     """Under a chip an output may overlap itself, so a call can last for days on little memory."""
     x = sc.frombuffer(np.ones(2**16, np.float32), "float32", (2**34, 2**16), (0, 1))
@@ -179,7 +181,7 @@ def test_ctrl_c_stops_one_very_long_call():
 @isolated()
 def test_ctrl_c_stops_the_wait_for_a_stream():
     stream, gate = sc.Stream(), threading.Event()
-    stream.submit(lambda: gate.wait(60))
+    stream.submit(lambda: gate.wait(PATIENCE_SECONDS))
     with pytest.raises(KeyboardInterrupt):
         interrupt_in(0.05)
         stream.synchronize()
@@ -294,7 +296,7 @@ def test_distinct_shapes_leave_memory_flat():
     assert growth < 8 * 2**20, growth
 
 
-@isolated(timeout=60)
+@isolated()
 def test_short_broadcasts_of_int4_do_not_hang_the_compiler():
     """With AVX-512, LLVM loops for ever if it may merge these tiles' shuffles."""
     pairs = [("int4", "int8"), ("int4", "int16"), ("int4", "int64"), ("int4", "float32"), ("int8", "int4")]

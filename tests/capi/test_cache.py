@@ -1,5 +1,6 @@
 """The cache of `softcann run` when it is damaged or read-only, or when a build was killed."""
 
+import ctypes
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from softcann.capi.sdk.cache import cached_sdk
 from softcann.errors import SoftcannError
 
 CODE = b"a library"
+CAP_DAC_OVERRIDE = 1
 
 
 @pytest.fixture
@@ -47,8 +49,21 @@ def test_a_damaged_tree_is_built_again(builds):
     assert cached_sdk() == root and len(builds) == count
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
-def test_a_read_only_cache_serves_what_it_has(builds):
+@pytest.fixture
+def unprivileged():
+    """Make this thread obey files' permissions even as root, by lowering its capabilities for a while."""
+    libc = ctypes.CDLL(None)
+    header = (ctypes.c_uint32 * 2)(0x20080522, 0)  # version 3 of Linux's interface, and this thread
+    earlier = (ctypes.c_uint32 * 6)()  # effective, permitted and inheritable, for each 32 capabilities
+    assert libc.capget(header, earlier) == 0
+    lowered = type(earlier)(*earlier)
+    lowered[0] &= ~(1 << CAP_DAC_OVERRIDE)
+    assert libc.capset(header, lowered) == 0
+    yield
+    assert libc.capset(header, earlier) == 0
+
+
+def test_a_read_only_cache_serves_what_it_has(builds, unprivileged):
     root = cached_sdk()
     root.parent.chmod(0o500)
     try:

@@ -47,7 +47,7 @@ assert signal.getsignal(signal.SIGINT) is handler
     run(tree, code)
 
 
-@pytest.mark.parametrize("loader", ["CDLL", "PyDLL"])  # the second calls with Python's lock held
+@pytest.mark.parametrize("loader", ["CDLL", "PyDLL"])  # the second calls with the GIL held
 def test_threads_race_to_start_it(tree, loader):
     code = """
 from concurrent.futures import ThreadPoolExecutor
@@ -133,6 +133,17 @@ def test_the_runtime_and_cached_plans_never_take_the_gil(tree):
     """A C thread does a whole call's work while this one keeps the GIL and waits for it."""
     helper = tree.build("without_gil.c", "-shared", "-fPIC", f"-Wl,-rpath,{tree.root}/lib64")
     run(tree, f"assert ctypes.PyDLL({str(helper)!r}).work_while_the_gil_is_held() == 0")
+
+
+def test_exit_while_daemon_threads_are_inside_a_cpp_caller(tree):
+    helper = tree.build("busy_threads.cpp", "-shared", "-fPIC", f"-Wl,-rpath,{tree.root}/lib64")
+    code = f"""
+helper = ctypes.CDLL({str(helper)!r})
+for seed in range(3):
+    threading.Thread(target=helper.cast_for_ever, args=[seed], daemon=True).start()
+helper.wait_for_calls(3)
+"""
+    run(tree, code)
 
 
 def test_a_wait_lets_go_of_the_gil(tree):

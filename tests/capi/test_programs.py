@@ -148,6 +148,11 @@ def test_life_in_a_process(tree, scenario, status, output):
     assert (done.stdout, done.stderr) == (output, "")
 
 
+@pytest.mark.parametrize("microseconds", ["0", "2000", "5000"])  # to land in several stages of a compilation
+def test_exit_while_other_threads_compile(tree, microseconds):
+    assert tree.run(tree.build("busy_threads.cpp"), microseconds).stderr == ""
+
+
 def test_dlopen_in_a_hostile_environment(tree, tmp_path):
     (tmp_path / "numpy.py").write_text("raise SystemExit(9)")
     environment = {"PYTHONHOME": "/nowhere", "PYTHONPATH": str(tmp_path), "LC_ALL": "C"}

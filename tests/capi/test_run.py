@@ -175,6 +175,38 @@ def test_strict_makes_the_hosts_access_fault(run, tree):
     assert done.stdout == "pinned memory is the host's\n" and "access to device memory" in done.words
 
 
+def test_deferred_work_that_fails_unheard_fails_the_run(run, tree):
+    done = run(tree.build("unreported.c"), status=3)
+    assert [each["what"] for each in done.report["unreported_failures"]] == ["aclnnGatherV2"]
+    assert "never synchronised" in done.report["failure"]
+    assert run(tree.build("unreported.c"), "synchronising").report["unreported_failures"] == []
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("", 3),
+        ("del stream", 3),
+        (
+            "stream.submit(lambda: [][0])\nwith contextlib.suppress(ZeroDivisionError): stream.synchronize()",
+            0,
+        ),
+    ],
+    ids=["kept", "dropped", "synchronised"],
+)
+def test_a_python_stream_that_fails_unheard_fails_the_run(run, ending, status):
+    code = f"import contextlib, softcann\nstream = softcann.Stream()\nstream.submit(lambda: 1 / 0)\n{ending}"
+    found = run(sys.executable, "-c", code, status=status).report["unreported_failures"]
+    assert [each["message"] for each in found] == (["ZeroDivisionError: division by zero"] if status else [])
+
+
+def test_a_killed_run_leaves_an_earlier_report_whole(run, tmp_path):
+    earlier = run("true").report
+    assert run("sh", "-c", "kill -KILL $PPID; exec sleep 1000", status=-signal.SIGKILL).report == earlier
+    assert run("false", status=1).report["exit_status"] == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["report.json"]
+
+
 def test_processes_share_the_devices_memory(run, tree):
     done = run("--chip", "950", "--memory", "24GB", tree.build("memory.c"), "shared_by_processes")
     assert (done.report["peak_memory_bytes"], done.report["failed_allocations"]) == (18 * 10**9, 1)
@@ -257,8 +289,9 @@ def test_attach_gives_way_to_run(run):
     ("torch", "library", "words"),
     [
         ("2.13.0+cpu", "cpu", None),
+        ("2.13.0", "cuda", None),
         ("2.14.1", "cpu", "but 2.14.1 is installed"),
-        ("2.13.0", "cuda", "built for CUDA"),
+        ("2.13.0", "hip", "built for HIP"),
     ],
 )
 def test_a_torch_that_does_not_match_the_wheel(tmp_path, monkeypatch, run, torch, library, words):
@@ -270,6 +303,8 @@ def test_a_torch_that_does_not_match_the_wheel(tmp_path, monkeypatch, run, torch
     monkeypatch.syspath_prepend(tmp_path)
     if words is None:
         assert wheel_mismatch() is None
+        gpus = run("printenv", "CUDA_VISIBLE_DEVICES", environment={"CUDA_VISIBLE_DEVICES": "0"}).stdout
+        assert gpus.strip() == ("" if library == "cuda" else "0")
         return
     assert words in run("false", status=1).words  # which finds them, as `python -m` searches its folder
     with pytest.raises(sc.SoftcannError, match=r"Install the CPU build of torch==2\.13\.0"):

@@ -127,13 +127,13 @@ del OPERATORS["Ceil"]
     ("chip", "what", "words"),
     [("950", "aclnnCeil", "does not implement aclnnCeil"), ("910B", "aclop Ceil", "jit_compile=False")],
 )
-def test_a_missing_operator_is_named(run, tmp_path_factory, chip, what, words):
+def test_a_missing_operator_is_named_even_if_the_program_goes_on(run, tmp_path_factory, chip, what, words):
     folder = tmp_path_factory.getbasetemp() / "without-ceil"
     folder.mkdir(exist_ok=True)
     (folder / "sitecustomize.py").write_text(WITHOUT_CEIL)
     path = os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
     done = run(
-        PRELUDE + "torch.ones(2).npu().ceil()",
+        PRELUDE + "try: torch.ones(2).npu().ceil()\nexcept RuntimeError: pass\ntorch.ones(2).npu().ceil()",
         "--chip",
         chip,
         status=1,
@@ -143,3 +143,4 @@ def test_a_missing_operator_is_named(run, tmp_path_factory, chip, what, words):
     )
     (refusal,) = done.report["refusals"]
     assert refusal["what"] == what and words in refusal["message"] and refusal["line"].endswith("script.py:3")
+    assert (refusal["count"], done.report["failure"]) == (2, f"{what} was refused.")

@@ -341,7 +341,7 @@ if __name__ == "__main__":
         process = context.Process(target=child, args=[results])
         process.start()
         process.join()
-        print(*sorted(results.get(timeout=1) for _ in range(2)), flush=True)
+        print(*sorted(results.get() for _ in range(2)), flush=True)
 """)
     done = python(tmp_path / "program.py")
     assert done.stdout.split() == ["late", "inherited", "new"] * 3

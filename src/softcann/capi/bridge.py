@@ -89,7 +89,7 @@ class Bridge:
         if not self._is_own_interpreter:
             # torch_npu's queue would run phase 2 on a thread that needs the GIL, while its caller holds that.
             os.environ["TASK_QUEUE_ENABLE"] = "0"
-            atexit.register(self._explain_failure)
+            atexit.register(self._record_fatal_exception)
         part = settings.part
         words = [
             ALL_CHIPS.index(part.chip),
@@ -101,17 +101,11 @@ class Bridge:
         ]
         return Reply(words, settings.journal)
 
-    def _explain_failure(self) -> None:
-        """At exit, note the exception that ended the program. Only that shows an operator was missing."""
-        if (error := getattr(sys, "last_value", None)) is None:
-            return
-        text, place = str(error), place_of(error.__traceback__)
-        if missing := re.search(r"(aclnn\w+) or \1GetWorkspaceSize not (in|found)", text):
-            self._record("refused", missing[1], detail := _MISSING.format(name=missing[1]), place)
-            if not self._settings.journal:
-                print(f"softcann: {detail}", file=sys.stderr)
-        summary = ": ".join([type(error).__name__, *text.strip().splitlines()[:1]])
-        self._record("exception", summary, summary, place)
+    def _record_fatal_exception(self) -> None:
+        """At exit, record the exception that ended the program, if one did."""
+        if (error := getattr(sys, "last_value", None)) is not None:
+            summary = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+            self._record("exception", summary, summary, place_of(error.__traceback__))
 
     def read_configuration(self, _: None, data: bytes) -> Reply:
         """Check `aclInit`'s file, and say whether it names a default device."""
@@ -176,6 +170,15 @@ class Bridge:
 
     def check_repeating(self, call: Call, data: bytes) -> Reply:
         call.plan.refuse_repeating(planning.read_views(array("q", data)))
+        return Reply()
+
+    def record_missing_operator(self, _: None, message: bytes) -> Reply:
+        """Record the operator that an error message from torch_npu says it could not find."""
+        if missing := re.search(rb"(aclnn\w+) or \1GetWorkspaceSize not (in|found)", message):
+            name = missing[1].decode()
+            self._record("refused", name, detail := _MISSING.format(name=name), current_place())
+            if not self._settings.journal:
+                print(f"softcann: {detail}", file=sys.stderr)
         return Reply()
 
     def refuse_older_operator(self, _: None, data: bytes) -> Reply:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from softcann.capi.parts import Part, find_part
 from softcann.errors import AclnnError, SoftcannError
+from softcann.runtime.journal import JOURNAL
 
 CHIP, MEMORY, CHECK, STRICT = (f"SOFTCANN_{name}" for name in ("CHIP", "MEMORY", "CHECK", "STRICT"))
-JOURNAL = "SOFTCANN_JOURNAL"  # `softcann run` sets it
 
 _LARGEST_MEMORY = 1 << 46  # half of the addresses that a process has
 

@@ -53,9 +53,9 @@ def run(
     from softcann.capi.sdk.cache import cached_sdk
     from softcann.files.output import whole_file
     from softcann.launcher.command import end_as, run_command
-    from softcann.launcher.journal import new_journal, read_journal
     from softcann.launcher.setup import choose_setup
     from softcann.launcher.summary import Summary
+    from softcann.runtime.journal import new_journal, read_journal
 
     is_comparison = chip is not None and chip.strip().lower() == "all"
     names = [each.name for each in CHIPS] if is_comparison else [chip]

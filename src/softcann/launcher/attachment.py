@@ -8,14 +8,13 @@ import threading
 from contextlib import ExitStack
 from pathlib import Path
 
-from softcann.capi import settings
 from softcann.capi.sdk.cache import cached_sdk
 from softcann.capi.sdk.tree import CANN_LIBRARIES, LIBRARY
 from softcann.errors import SoftcannError
-from softcann.launcher.journal import new_journal, read_journal
 from softcann.launcher.setup import Setup, choose_setup
 from softcann.launcher.summary import Summary
 from softcann.launcher.wheels import wheel_mismatch
+from softcann.runtime.journal import JOURNAL, new_journal, read_journal
 
 
 class Attachment:
@@ -39,6 +38,17 @@ _lock = threading.Lock()
 _attached: Attachment | None = None
 
 
+class _TorchNpuImportHook:
+    """An entry of `sys.meta_path` that finds nothing, but acts just before torch_npu's extension loads."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library = library
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "torch_npu._C":
+            self._library.softcann_rename_cuda_options()  # see capi/native/torch_npu.c
+
+
 def _load(root: Path) -> None:
     library = ctypes.CDLL(str(root / LIBRARY))
     library.softcann_answer_to.restype = ctypes.c_bool
@@ -47,6 +57,7 @@ def _load(root: Path) -> None:
             raise SoftcannError(
                 f"This process has loaded another {name}. Call softcann.attach before importing torch."
             )
+    sys.meta_path.insert(0, _TorchNpuImportHook(library))
 
 
 def _start(setup: Setup) -> Attachment:
@@ -76,7 +87,7 @@ def attach(chip: str | None = None, *, memory: str | None = None) -> Attachment:
     global _attached
     with _lock:
         if _attached is None:
-            journal = Path(os.environ.get(settings.JOURNAL, ""))
+            journal = Path(os.environ.get(JOURNAL, ""))
             if journal.is_file():
                 return Attachment(choose_setup(None, None), journal)
             _attached = _start(choose_setup(chip, memory))

@@ -8,6 +8,8 @@ from softcann.capi import settings
 from softcann.capi.parts import Part, find_part
 from softcann.capi.sdk.cache import DEFAULT_CHIP
 from softcann.capi.sdk.tree import variables
+from softcann.launcher.wheels import has_torch_npu_on_cuda
+from softcann.runtime.journal import JOURNAL
 
 
 class Setup(NamedTuple):
@@ -22,11 +24,13 @@ class Setup(NamedTuple):
         own = {
             settings.CHIP: self.spelling,
             settings.MEMORY: self.memory or "",
-            settings.JOURNAL: str(journal),
+            JOURNAL: str(journal),
         }
         # Python then prints the line whose access to device memory faulted.
         strict = {settings.STRICT: "1", "PYTHONFAULTHANDLER": "1"} if self.is_strict else {}
-        return variables(root) | own | strict
+        # torch_npu refuses to load while PyTorch sees a GPU.
+        no_gpu = {"CUDA_VISIBLE_DEVICES": ""} if has_torch_npu_on_cuda() else {}
+        return variables(root) | own | strict | no_gpu
 
 
 def choose_setup(chip: str | None, memory: str | None, *, is_strict: bool = False) -> Setup:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from softcann.capi.parts import HOST_BYTES
-from softcann.launcher.journal import Finding, Journal
 from softcann.launcher.setup import Setup
 from softcann.launcher.wheels import wheel_mismatch
+from softcann.runtime.journal import Finding, Journal
 
-STRICT_STATUS = 3  # of a command that succeeded, but with what --strict does not allow
+FINDINGS_STATUS = 3  # the exit status of a run whose command succeeded, but whose findings fail it
 
 _SHOWN_FINDINGS = 10  # of each kind; the JSON has them all
 _LABEL_WIDTH, _LINE_WIDTH = 14, 110
@@ -20,6 +20,7 @@ _LABEL_WIDTH, _LINE_WIDTH = 14, 110
 _SECTIONS = {
     "slow": ("AI CPU", "slow_steps"),
     "refused": ("Refused", "refusals"),
+    "unreported": ("Unreported", "unreported_failures"),
     "race": ("Races", "races"),
     "host": ("Host memory", "host_memory"),
     "mislabelled": ("Mislabelled", "mislabelled_copies"),
@@ -44,7 +45,7 @@ def _described(finding: Finding) -> str:
     )
     when = "once" if finding.times == 1 else f"{finding.times:,} times"
     where = f", {'at' if finding.times == 1 else 'first at'} {place}" if place else ""
-    why = f": {finding.detail}" if finding.kind == "refused" else ""
+    why = f": {finding.detail}" if finding.kind in ("refused", "unreported") else ""
     return f"{finding.subject} ({when}{where}){why}"
 
 
@@ -69,23 +70,26 @@ class Summary:
 
     @property
     def status(self) -> int:
-        return self.command_status or (STRICT_STATUS if self.violations else 0)
+        return self.command_status or (FINDINGS_STATUS if self.failure else 0)
 
     @property
     def failure(self) -> str | None:
         """Why the run failed, as far as the library saw."""
         if not self.command_status:
+            if self.findings("unreported"):
+                return "Work on a stream failed, and the program never synchronised that stream."
             return f"--strict found {' and '.join(self.violations)}." if self.violations else None
+        mismatch = None if self.journal.findings else wheel_mismatch()
+        hint = f" {mismatch}" if mismatch else ""
         if self.command_status < 0:
-            return self._death(-self.command_status)
+            return self._death(-self.command_status) + hint
         latest = {each.kind: each for each in self.journal.findings}
         exception = latest["exception"].detail if "exception" in latest else ""
         if "memory" in latest and (not exception or "memory" in exception.lower()):
             return f"Out of device memory, which is {shown_bytes(self.setup.part.memory_bytes)}."
         if "refused" in latest and (not exception or exception.startswith("RuntimeError")):
             return f"{latest['refused'].subject} was refused."
-        mismatch = None if self.journal.findings else wheel_mismatch()
-        return exception or f"Exit status {self.command_status}.{f' {mismatch}' if mismatch else ''}"
+        return exception or f"Exit status {self.command_status}.{hint}"
 
     def _death(self, number: int) -> str:
         text = f"Killed by signal {number} ({signal.strsignal(number)})."

@@ -4,26 +4,34 @@ from importlib import metadata
 from pathlib import Path
 
 
-def _release(version: str) -> str:
-    return ".".join(version.partition("+")[0].split(".")[:3])
+def _release(package: str) -> str | None:
+    """An installed package's version with no suffix: 2.13.0 for 2.13.0+cpu or 2.13.0.post1."""
+    try:
+        return ".".join(metadata.version(package).partition("+")[0].split(".")[:3])
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _is_built_for(accelerator: str) -> bool:
+    library = metadata.distribution("torch").locate_file(f"torch/lib/libtorch_{accelerator}.so")
+    return Path(str(library)).exists()
 
 
 def wheel_mismatch() -> str | None:
     """The cause and the remedy, if torch_npu is installed and cannot load."""
-    try:
-        wanted = _release(metadata.version("torch-npu"))
-    except metadata.PackageNotFoundError:
+    if (wanted := _release("torch-npu")) is None:
         return None
     remedy = f"Install the CPU build of torch=={wanted}, in an environment that is only for torch_npu."
-    try:
-        torch = metadata.distribution("torch")
-    except metadata.PackageNotFoundError:
+    if (installed := _release("torch")) is None:
         return f"torch_npu is installed, but PyTorch is not. {remedy}"
-    if _release(torch.version) != wanted:
-        return (
-            f"torch_npu {wanted} only loads into PyTorch {wanted}, but {torch.version} is installed. {remedy}"
-        )
-    for accelerator in ("cuda", "hip", "xpu"):
-        if Path(str(torch.locate_file(f"torch/lib/libtorch_{accelerator}.so"))).exists():
+    if installed != wanted:
+        return f"torch_npu {wanted} only loads into PyTorch {wanted}, but {installed} is installed. {remedy}"
+    for accelerator in ("hip", "xpu"):
+        if _is_built_for(accelerator):
             return f"torch_npu refuses a PyTorch that was built for {accelerator.upper()}. {remedy}"
     return None
+
+
+def has_torch_npu_on_cuda() -> bool:
+    """Whether torch_npu is installed beside PyTorch's CUDA build, which is the one that pip usually picks."""
+    return bool(_release("torch-npu") and _release("torch")) and _is_built_for("cuda")

@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -28,9 +29,11 @@ class _Failure:
     def __init__(self, error: BaseException | None = None) -> None:
         self.error = error  # None once it has been raised
         self.is_logged = False
+        self.key = object()  # in `_unraised`, which must not keep the traceback's tensors alive
 
     def raise_once(self) -> None:
         error, self.error = self.error, None
+        _unraised.pop(self.key, None)
         if error is not None:
             raise error
 
@@ -43,6 +46,7 @@ class _Failure:
 
 
 _NO_FAILURE = _Failure()
+_unraised: dict[object, str] = {}  # the messages of the failures that a synchronize() is yet to raise
 
 
 class _Task:
@@ -107,7 +111,10 @@ class _Worker:
             if task.work:
                 task.work()
         except BaseException as error:  # sys.exit too, which would end this thread
-            self.fail(_Failure(error))
+            failure = _Failure(error)
+            if self.failure.error is None:
+                _unraised[failure.key] = traceback.format_exception_only(error)[-1].strip()
+            self.fail(failure)
         task.finish(self.failure)
 
     def fail(self, failure: _Failure) -> None:
@@ -144,6 +151,10 @@ def _finish_queued_work() -> None:
         unfinished[0].wait()
     for worker in list(_workers):
         worker.failure.log()
+    if messages := list(_unraised.values()):
+        from softcann.runtime.journal import record_stream_failure  # seldom needed, so not imported at start
+
+        record_stream_failure(messages[0])
 
 
 def _finish_before_child_exits() -> None:
@@ -157,6 +168,7 @@ def _orphan_workers() -> None:
     """In a forked child, the threads and their work stayed with the parent."""
     global _is_exiting
     _is_exiting = False
+    _unraised.clear()
     for worker in _workers:
         worker.is_orphaned = True
         if worker.last_unfinished():

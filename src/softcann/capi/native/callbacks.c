@@ -48,9 +48,7 @@ static void make_due(Work *work, Stream *stream) {
     int error = pthread_create(&thread, NULL, call_back_on_new_thread, callback);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
     if (!error) return (void)pthread_detach(thread);
-    stream->failure = error;
-    free(stream->failure_message);
-    stream->failure_message = strdup("The host has no thread left for a host function.");
+    keep_failure(stream, work->function, "The host has no thread left for a host function.");
     end_callback(callback);
 }
 

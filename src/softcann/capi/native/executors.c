@@ -55,7 +55,7 @@ static void launch_table(void *argument) {
 /* Runs one of the plan's tables. If that declines, Python's `method` does the job, or refuses it. */
 static int run_table(const Executor *executor, const int64_t *table, const char *method) {
     const Plan *plan = executor->plan;
-    TRY(check_python_is_alive());
+    if (!is_python_alive()) return refuse_at_exit();
     unlock_books();
     TableRun run = {executor, table, false};
     run_kernels(launch_table, &run);

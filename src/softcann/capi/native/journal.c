@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     _Atomic uint64_t finding_count, peak_bytes;
     Account accounts[ACCOUNT_LIMIT];
+    Finding python_stream_failure; /* only Python writes it */
     Finding findings[FINDING_LIMIT];
 } Journal;
 

@@ -1,7 +1,7 @@
 /* The journal: counts of calls and findings, and the device memory in use, for a run's summary.
  *
  * Under `softcann run` it is a file that all of the run's processes map, so it outlives a crash and needs no
- * flushing. Otherwise it is private memory. ../../launcher/journal.py reads it, and mirrors these layouts.
+ * flushing. Otherwise it is private memory. ../../runtime/journal.py reads it, and mirrors these layouts.
  */
 #pragma once
 

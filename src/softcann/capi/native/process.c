@@ -7,6 +7,7 @@
 static bool is_initialised, is_finalised;
 
 aclError aclInit(const char *configPath) {
+    watch_for_missing_operators(); /* it takes the loader's lock, so it must not hold the library's */
     RUNTIME_CALL;
     Answer configuration = {0}; /* its one word says whether the file names a default device */
     if (!is_initialised && configPath && *configPath)

@@ -10,7 +10,7 @@
 #include "operators.h"
 
 static PyObject *bridge;
-static atomic_bool is_started, is_shut_down;
+static atomic_bool is_started;
 static char start_failure[MESSAGE_BYTES];
 
 static PyObject **released_objects; /* under the lock */
@@ -19,7 +19,10 @@ static size_t released_count;
 void *release_gil(void) { return Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : NULL; }
 
 void restore_gil(void *released) {
-    if (released) PyEval_RestoreThread(released);
+    if (!released) return;
+    pthread_cleanup_push(sleep_if_finalising, NULL);
+    PyEval_RestoreThread(released);
+    pthread_cleanup_pop(false);
 }
 
 /* ---- Calls ---- */
@@ -131,19 +134,18 @@ static void put_question(void *argument) {
     PyGILState_Release(state);
 }
 
-bool is_python_alive(void) { return !is_shut_down && Py_IsInitialized(); }
-
-int check_python_is_alive(void) {
-    if (is_python_alive()) return ACL_SUCCESS;
-    return refuse(ACL_ERROR_RT_FAILURE,
-                  "The process is exiting, and the compiler is gone. Run operators before main returns.");
+static void put_question_or_sleep(void *question) {
+    pthread_cleanup_push(sleep_if_finalising, NULL);
+    put_question(question);
+    pthread_cleanup_pop(false);
 }
 
 int ask_python(const char *method, void *object, const void *bytes, size_t size, Answer *answer) {
-    TRY(check_python_is_alive());
+    if (!is_python_alive() || !begin_python_call()) return refuse_at_exit();
     Question question = {method, bytes, size, object, 0, {0}};
     unlock_books();
-    run_on_deep_stack(put_question, &question);
+    run_on_deep_stack(put_question_or_sleep, &question);
+    end_python_call();
     lock_books();
     int status = question.status ? refuse(question.status, "%s", question.answer.text) : ACL_SUCCESS;
     if (answer && !status) *answer = question.answer;
@@ -161,7 +163,7 @@ void release_object(void *object) {
     released_objects[released_count++] = object;
 }
 
-/* ---- Forks and exit, in a program that is not Python ---- */
+/* ---- Forks, in a program that is not Python ---- */
 
 static PyGILState_STATE fork_state;
 
@@ -182,9 +184,6 @@ static void after_fork(void (*tell_python)(void)) {
 static void after_fork_in_parent(void) { after_fork(PyOS_AfterFork_Parent); }
 
 static void after_fork_in_child(void) { after_fork(PyOS_AfterFork_Child); }
-
-/* Python is never finalised, but LLVM's static destructors run. The program's may still copy, free and destroy. */
-static void note_exit(void) { is_shut_down = true; }
 
 /* ---- Start-up ---- */
 
@@ -251,6 +250,7 @@ static bool read_settings(void) {
 static void start_python(void *unused) {
     (void)unused;
     bool is_own_interpreter = !Py_IsInitialized();
+    if (is_own_interpreter) note_embedded_python();
     sigset_t signals;
     char thread_name[16];
     block_signals(&signals);
@@ -265,14 +265,20 @@ static void start_python(void *unused) {
         fprintf(stderr, "softcann: %s\n", start_failure);
     } else {
         if (is_own_interpreter) pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-        atexit(note_exit);
+        shut_down_at_exit();
         is_started = true;
     }
     prctl(PR_SET_NAME, thread_name);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
 }
 
-static void start_once(void) { run_on_deep_stack(start_python, NULL); }
+static void start_once(void) {
+    begin_python_call(); /* no thread can be refused before Python has started */
+    pthread_cleanup_push(sleep_if_finalising, NULL);
+    run_on_deep_stack(start_python, NULL);
+    pthread_cleanup_pop(false);
+    end_python_call();
+}
 
 bool start_library(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -24,12 +24,26 @@ void free_answer(Answer *answer); /* but not its object */
 /* Lets go of an answer's object, the next time that some thread has the GIL. */
 void release_object(void *object);
 
-/* Refuses once Python or its compiler has shut down, when not even a cached plan's code is sure to be there. */
-int check_python_is_alive(void);
-bool is_python_alive(void);
-
 void *release_gil(void); /* if this thread holds it */
 void restore_gil(void *released);
+
+/* ---- exit.c ---- */
+
+/* False once Python or its compiler has shut down, when not even a cached plan's code is sure to be there. */
+bool is_python_alive(void);
+int refuse_at_exit(void);
+
+/* These bracket a call into Python, so that `exit` can wait for it. False means that another thread is exiting. */
+bool begin_python_call(void);
+void end_python_call(void);
+
+void note_embedded_python(void); /* the library starts its own Python, and does not join the program's */
+void shut_down_at_exit(void);
+void sleep_if_finalising(void *unused); /* a pthread cleanup handler, for code that takes the GIL */
+
+/* ---- torch_npu.c ---- */
+
+void watch_for_missing_operators(void);
 
 /* ---- stacks.c ---- */
 

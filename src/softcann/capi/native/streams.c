@@ -14,7 +14,7 @@ Stream *new_stream(Context *context) {
 void release_stream(Stream *stream) {
     if (--stream->references) return;
     free(stream->awaited.ticks);
-    free(stream->failure_message);
+    free(stream->failure);
     free(stream);
 }
 
@@ -47,14 +47,20 @@ int find_own_stream(void *stream, Stream **result) {
                   "stream belongs to another context. Call aclrtSetCurrentContext with that one first.");
 }
 
+void keep_failure(Stream *stream, const char *function, const char *message) {
+    if (stream->failure) return;
+    stream->failure = strcpy(new_record(strlen(message) + 1), message);
+    stream->unreported = finding_for("unreported", function, message, "");
+    count_finding(stream->unreported);
+}
+
 static int take_failure(Stream *stream) {
-    int failure = stream->failure;
-    if (!failure) return ACL_SUCCESS;
-    failure = refuse(ACL_ERROR_RT_INTERNAL_ERROR, "Earlier work on the stream failed. %s",
-                     stream->failure_message ? stream->failure_message : "");
-    free(stream->failure_message);
-    stream->failure = ACL_SUCCESS, stream->failure_message = NULL;
-    return failure;
+    if (!stream->failure) return ACL_SUCCESS;
+    int status = refuse(ACL_ERROR_RT_INTERNAL_ERROR, "Earlier work on the stream failed. %s", stream->failure);
+    if (stream->unreported) stream->unreported->count--;
+    free(stream->failure);
+    stream->failure = NULL, stream->unreported = NULL;
+    return status;
 }
 
 int synchronize_stream(Stream *stream, int32_t milliseconds) {

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "journal.h"
 #include "memory.h"
 
 typedef struct {
@@ -54,8 +55,8 @@ struct Stream {
     bool is_busy; /* a thread is doing its work */
     pthread_t busy_thread;
     Work *first, *last; /* parked */
-    int failure;        /* of parked work, for the next synchronisation to return */
-    char *failure_message;
+    char *failure;       /* the message of parked work that failed, for the next synchronisation to return */
+    Finding *unreported; /* that failure's entry in the journal, which counts it until then */
     uint64_t count, settled; /* work that was started, and that the program has seen finish */
     Clock awaited;           /* what its events make it wait for */
     uint64_t callback_thread;
@@ -79,6 +80,7 @@ int synchronize_stream(Stream *stream, int32_t milliseconds);
 int synchronize_context(const void *handle); /* NULL for all contexts */
 void destroy_stream(Stream *stream);         /* its parked work is dropped */
 void release_stream(Stream *stream);
+void keep_failure(Stream *stream, const char *function, const char *message); /* unless it has an earlier one */
 
 /* ---- work.c ---- */
 

@@ -1,4 +1,5 @@
 /* Doing a stream's work in order, and parking it while the stream waits. */
+#include "python.h"
 #include "streams.h"
 
 static size_t parked_count; /* on all streams */
@@ -57,10 +58,7 @@ static void run_first(Stream *stream) {
     strcpy(message, current_message());
     stream->references++;
     int status = run_work(stream, stream->first);
-    if (status && !stream->failure) {
-        stream->failure = status;
-        stream->failure_message = strdup(current_message());
-    }
+    if (status) keep_failure(stream, stream->first->function, current_message());
     set_message(message);
     end_work(take_first(stream), stream);
     if (!stream->handle) drop_parked_work(stream);
@@ -85,6 +83,7 @@ void drop_parked_work(Stream *stream) {
 void forget_other_threads(void) {
     for (Stream *stream = all_streams; stream; stream = stream->next) {
         stream->is_busy = false;
+        stream->unreported = NULL; /* the parent answers for it */
         drop_parked_work(stream);
     }
 }
@@ -102,7 +101,8 @@ static bool must_wait(const Stream *stream, const Work *work) {
     if (!stream->handle) return false;
     if (stream->first) return !can_be_parked(work);
     /* While an operator is in Python, a signal handler or a finaliser may call again on the same thread. */
-    return work->run && stream->is_busy && !pthread_equal(stream->busy_thread, pthread_self());
+    bool is_taken = work->run && stream->is_busy && !pthread_equal(stream->busy_thread, pthread_self());
+    return is_taken && is_python_alive(); /* at exit, a thread that needs Python never finishes */
 }
 
 int submit(Stream *stream, Work *work) {
