@@ -13,6 +13,7 @@ ends if it is not called for long. Statuses and claims are sequentially consiste
 accesses, which is what weakly ordered processors need.
 """
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from softcann.kernels.function import Function
+from softcann.kernels.function import WORD_BYTES, Function
 from softcann.kernels.target import Target
 from softcann.kernels.vector import S32, S64, Operand, Vector, llvm_type, where
 
@@ -28,13 +29,15 @@ MAXIMUM_THREADS = 256
 _APART = 128  # bytes between words that different threads write: processors fetch lines in pairs
 
 # Byte offsets in the shared state, and then within a slot.
-THREADS, _BUSY, _SLOTS = 0, 8, _APART
+THREADS, _BUSY, _CALLER_CORE, _SLOTS = 0, 8, 16, _APART
 _STATUS, _NEXT, _END, _KERNEL, _SCHEDULE, _ADDRESSES, _PARTICIPANTS, _CLAIM, _LOCK = range(0, 72, 8)
 STATE_BYTES = _SLOTS + MAXIMUM_THREADS * _APART
 
 _ABSENT, _IDLE, _CALLED, _WORKING, _ASLEEP = range(5)  # a worker's status
 _IDLE_MICROSECONDS = 2_000_000  # a thread that never ended would keep a C program alive after pthread_exit
 _SIGNAL_SET_WORDS = 16
+_CORE_SET_WORDS = 16
+_HAS_AFFINITY = hasattr(os, "sched_setaffinity")
 _SPINS = 4000  # about 100 microseconds
 
 
@@ -99,6 +102,34 @@ class _PoolFunction(Function):
         with self.when(has_started):
             self.invoke("pthread_detach", self.load(thread))
         return has_started
+
+    @contextmanager
+    def away_from_caller(self) -> Iterator[None]:
+        """Forbid this thread the core that the last caller ran on, inside the block.
+
+        In a virtual machine Linux takes a halted core for a busy one, and so wakes a thread on the core of
+        the thread that calls it. The two would then share that core for milliseconds.
+        """
+        if not _HAS_AFFINITY:
+            yield
+            return
+        allowed, narrowed, found = (self.reserve(_CORE_SET_WORDS) for _ in range(3))
+        this_thread, size_bytes = self.constant(0, S32), self.constant(_CORE_SET_WORDS * WORD_BYTES)
+
+        def succeeds(name: str, cores: Vector) -> Vector:
+            return self.invoke(f"sched_{name}affinity", this_thread, size_bytes, cores, result=S32).equals(0)
+
+        is_narrowed, core = self.variable(0), self.read(self.state + _CALLER_CORE) & (64 * _CORE_SET_WORDS - 1)
+        with self.when(succeeds("get", allowed)):
+            self.store(narrowed, self.load(allowed, S64, _CORE_SET_WORDS))
+            word = narrowed + core // 64 * WORD_BYTES
+            self.store(word, self.load(word) & ~(self.constant(1) << core % 64))
+            is_narrowed.set(succeeds("set", narrowed).to(S64))  # which fails if no core is left
+        yield
+        with self.when(is_narrowed.get().differs(0)), self.when(succeeds("get", found)):
+            ours, current = (self.load(each, S64, _CORE_SET_WORDS) for each in (narrowed, found))
+            with self.when(~ours.differs(current).any()):  # or else someone has chosen its cores since
+                succeeds("set", allowed)
 
     def run_unit(self, kernel: Vector, schedule: Vector, addresses: Vector, unit: Vector) -> None:
         signature = ir.FunctionType(ir.VoidType(), [llvm_type(S64)] * 3)
@@ -167,14 +198,13 @@ def _work(function: _PoolFunction) -> None:
         with function.when(has_job):
             function.invoke("take_units", number)
             function.update("xchg", slot + _STATUS, _IDLE)
-        with (
-            function.when(~has_job),
-            function.when(function.replaces(slot + _STATUS, _IDLE, _ASLEEP)),
-            function.when(~function.acquires(slot, _IDLE_MICROSECONDS)),
-        ):
-            with function.when(function.replaces(slot + _STATUS, _ASLEEP, _ABSENT)):
-                function.finish()
-            function.acquires(slot, -1)  # it was called at the last moment
+        with function.when(~has_job), function.when(function.replaces(slot + _STATUS, _IDLE, _ASLEEP)):
+            with function.away_from_caller():
+                is_woken = function.acquires(slot, _IDLE_MICROSECONDS)
+            with function.when(~is_woken):
+                with function.when(function.replaces(slot + _STATUS, _ASLEEP, _ABSENT)):
+                    function.finish()
+                function.acquires(slot, -1)  # it was called at the last moment
     function.finish()
 
 
@@ -210,6 +240,8 @@ def _share(function: _PoolFunction) -> None:
     threads = threads.at_most(function.load(state + THREADS))
     # A caller that finds the pool taken works alone: the cores are busy anyway.
     with function.when(threads > 1), function.when(function.replaces(state + _BUSY, 0, 1)):
+        if _HAS_AFFINITY:
+            function.store(state + _CALLER_CORE, function.invoke("sched_getcpu", result=S32).to(S64))
         with function.count(0, threads) as number:
             fields = {
                 _NEXT: first + (units * number).truncating_divide(threads),
