@@ -1,7 +1,9 @@
 """Matrix products of values."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,13 +15,46 @@ from softcann.dtypes import DType, float32, int32, named
 from softcann.errors import AclnnError
 from softcann.graph.calls import call, numpy_call
 from softcann.graph.elements import where
-from softcann.graph.values import Value, common_dtype, full
+from softcann.graph.values import Value, common_dtype, full, mapped
+from softcann.kernels.expression import Apply
+from softcann.kernels.floats import keep_mantissa
 from softcann.views import Layout, broadcast_shape
 
 _RESULTS = named("float16 bfloat16 float32")  # that the kernels round to
 _FLOATS = _RESULTS | named("fp8 fp4")
 _QUANTISED = named("int8 uint8 int4 fp8 fp4")
 _SMALL_INTEGERS = named("int8 int4")
+
+
+class Taps(NamedTuple):
+    """How a convolution's window sees the right operand's rows: see `backends.products.Product`."""
+
+    shifts: Value
+    visible: Value
+
+
+def takes_taps(left: Value, right: Value, dtype: DType) -> bool:
+    """Whether a product of these may have `taps`. The rows of `right` must also be without gaps."""
+    return {left.held, right.held, dtype} <= _RESULTS and right.shape[-2] % 2 == 0
+
+
+def shortened(x: Value, mantissa_bits: int) -> Value:
+    """A float32 that is rounded to a shorter mantissa. A product does that as it reads its operand."""
+    return mapped(keep_mantissa, x, parameters=(mantissa_bits,))
+
+
+def _unshortened(x: Value) -> tuple[Value, int]:
+    """The arguments of `shortened` that gave this value, or else the value and 0."""
+    node = x.expression
+    if isinstance(node, Apply) and getattr(node.function, "function", None) is keep_mantissa:
+        return replace(x, expression=node.operands[0]), cast(int, node.parameters[0])
+    return x, 0
+
+
+def as_operand(x: Value) -> Value:
+    """The same, in memory as far as a product needs it there."""
+    plain, mantissa_bits = _unshortened(x)
+    return shortened(plain.in_memory(), mantissa_bits) if mantissa_bits else x.in_memory()
 
 
 def matmul(
@@ -33,6 +68,7 @@ def matmul(
     scales: Value | None = None,
     offsets: Value | None = None,
     group: int = 0,
+    taps: Taps | None = None,
 ) -> Value:
     """`alpha * left[..., m, k] @ right[..., k, n] + beta * addend`, whose leading dims broadcast.
 
@@ -41,9 +77,11 @@ def matmul(
 
     With `scales` of `[..., groups, n]`, an 8- or 4-bit `right` stands for `(right + offsets) * scales`. Each
     group is so many of its rows: a multiple of 32, or 0 for all.
+
+    With `taps`, each row of `right` stands for one row a tap. The operands must suit `takes_taps`.
     """
     depth = left.shape[-1]
-    if depth != right.shape[-2]:
+    if depth != right.shape[-2] * (taps.shifts.size if taps else 1):
         raise AclnnError(
             f"shapes {list(left.shape)} and {list(right.shape)} cannot be multiplied: the inner dims differ."
         )
@@ -66,6 +104,7 @@ def matmul(
     if addend is not None:
         addend = addend.held_in(int32) if is_integer else _readable(addend)
     per_group = (*batch, -(-depth // group) if group else 1, shape[-1])
+    (left, left_bits), (right, right_bits) = _unshortened(left), _unshortened(right)
     wanted = {
         "left": (left, (*batch, *left.shape[-2:])),
         "right": (right, (*batch, *right.shape[-2:])),
@@ -75,9 +114,13 @@ def matmul(
         "alpha": (None if alpha is None else alpha.held_in(float32), shape),
         "beta": (None if beta is None or addend is None else beta.held_in(float32), shape),
     }
+    if taps:
+        wanted |= {name: (each, (*batch, *each.shape)) for name, each in taps._asdict().items()}
     inputs = {name: x.in_memory().broadcast_to(to) for name, (x, to) in wanted.items() if x is not None}
     saturate = cast_rule(current_chip(), float32, result).saturate
-    job = partial(_product, names=tuple(inputs), group=group, saturate=saturate)
+    job = partial(
+        _product, names=tuple(inputs), group=group, saturate=saturate, mantissa_bits=(left_bits, right_bits)
+    )
     return call(job, list(inputs.values()), [(result, shape)], scratch_bytes)[0].labelled(dtype)
 
 
@@ -87,10 +130,11 @@ def _readable(x: Value) -> Value:
 
 
 def _product(
-    outputs: Sequence[Layout], inputs: Sequence[Layout], names: Sequence[str], group: int, saturate: bool
+    outputs: Sequence[Layout], inputs: Sequence[Layout], names: Sequence[str], **options: Any
 ) -> Product:
     operands = dict(zip(("output", "scratch"), outputs, strict=False)) | dict(zip(names, inputs, strict=True))
-    return Product(**operands, group=group, saturate=saturate)
+    fields: dict[str, Any] = options | operands
+    return Product(**fields)
 
 
 def weighted_sum(product: Value, alpha: Value | None, addend: Value | None, beta: Value | None) -> Value:

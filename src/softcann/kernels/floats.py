@@ -103,6 +103,13 @@ def resize_mantissa(code: Vector, source: DType, target: DType, saturate: bool, 
     return clamp_infinities(code, target) if saturate else code
 
 
+def keep_mantissa(value: Vector, mantissa_bits: int) -> Vector:
+    """Round an F32 to a shorter mantissa, ties to even, and keep it as an F32."""
+    bits, step = value.as_unsigned(), 1 << (_MANTISSA_BITS - mantissa_bits)
+    rounded = (bits + (step // 2 - 1) + ((bits // step) & 1)) & -step
+    return where(value.is_nan(), value, rounded.as_float())
+
+
 def _encode_by_addition(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vector:
     """Add a power of two so large that the sum's last bit is the target's step: the adder then rounds."""
     dropped = _MANTISSA_BITS - dtype.mantissa_bits

@@ -107,6 +107,13 @@ class Function(Emitter):
         llvm = self.builder.load(self.pointer(address), align=1, typ=llvm_type(type, lanes))
         return Vector(self, llvm, type, lanes)
 
+    def load_masked(self, address: Vector, type: Type, mask: Vector) -> Vector:
+        """Zeros where the mask is clear, whose memory is not touched."""
+        zeros = self.constant(0, type, mask.lanes)
+        arguments = self.pointer(address), self.constant(1, S32).llvm, mask.llvm, zeros.llvm
+        llvm = self.call(f"llvm.masked.load.{zeros.mangled}.p0", zeros.llvm.type, *arguments)
+        return Vector(self, llvm, type, mask.lanes)
+
     def gather(self, addresses: Vector, type: Type) -> Vector:
         """A value from each lane's address. Separate loads beat most gather instructions."""
         stack = self.reserve(addresses.lanes)

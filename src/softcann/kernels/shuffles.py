@@ -18,6 +18,18 @@ def rearrange(registers: Sequence[Vector], wanted: Sequence[Sequence[Lane]]) -> 
     return [results[number] for number in range(len(wanted))]
 
 
+def transposed(registers: Sequence[Vector]) -> Sequence[Vector]:
+    """Transpose a square. Each round swaps one bit of the register's number with that bit of the lane's."""
+    lanes, result = len(registers), list(registers)
+    for bit in (1 << power for power in range(lanes.bit_length() - 1)):
+        low = [lane - bit + lanes if lane & bit else lane for lane in range(lanes)]
+        high = [lane + lanes if lane & bit else lane + bit for lane in range(lanes)]
+        for number in (number for number in range(lanes) if not number & bit):
+            first, second = result[number].fenced(), result[number + bit].fenced()
+            result[number], result[number + bit] = first.shuffle(low, second), first.shuffle(high, second)
+    return result
+
+
 def _merge(registers: Sequence[Vector], wanted: Sequence[Sequence[Lane]]) -> list[Vector]:
     """Merge the registers in pairs, keeping only wanted lanes, until two are left.
 

@@ -1,27 +1,35 @@
-"""Convolution and its two transposes, as products with the windows laid out in columns.
+"""Convolution and its two transposes, as products with a window in each column.
 
+The windows are copied into the workspace, unless the product can read them from the images as it packs.
 Images are `[batch, groups, channels, *lengths]`, and weights `[groups, outputs, channels, *sizes]`.
 """
 
+import itertools
 import math
 import operator
 from collections.abc import Iterator
 from operator import itemgetter
 
+import numpy as np
+
 from softcann import graph
-from softcann.dtypes import DType
+from softcann.dtypes import DType, bool_
 from softcann.graph import Value, matmul
 from softcann.graph.assembly import assembled
 from softcann.graph.nodes import Part
+from softcann.graph.products import Taps, as_operand, takes_taps
 from softcann.graph.promotion import computed_in
+from softcann.graph.values import constant_array
 from softcann.ops.blocks import Block, blocks
 from softcann.ops.windows import Overlay, Slides, exchanged, tap_sums, windows
-from softcann.views import Shape
+from softcann.views import Shape, row_major
 
 _BLOCK_ELEMENTS = 1 << 20  # of the columns, so that they are still in cache when they are multiplied
 _LEAST_COLUMNS = 512  # in a block, each of which reads all the weights
 _FEW_POSITIONS = 128  # smaller images share one matrix, which costs a copy but fills the product's tiles
 _FEW_OUTPUTS = 4  # with fewer from a lone channel, copying the windows costs more than summing them
+# For reading windows from the images. Beyond these, too few rows of a block share a tap to pay for its masks.
+_LEAST_CHANNELS, _MOST_TAPS = 4, 64
 _ALL = slice(None)
 
 
@@ -65,11 +73,35 @@ def _with_positions(weights: Value, rank: int) -> Value:
 
 
 def _matrix(weights: Value) -> Value:
-    return weights.reshape((*weights.shape[:2], math.prod(weights.shape[2:]))).in_memory()
+    return as_operand(weights.reshape((*weights.shape[:2], math.prod(weights.shape[2:]))))
 
 
 def _biased(images: Value, bias: Value | None) -> Value:
     return images if bias is None else images + bias[(..., *[None] * (images.ndim - 3))]
+
+
+def _suits_taps(x: Value, weights: Value, shape: Shape, slides: Slides) -> bool:
+    """Whether the product can read the windows straight from the images, and is quicker for it."""
+    taps, channels = math.prod(weights.shape[3:]), x.shape[2]
+    is_shifted = x.shape[3:] == shape[3:] and all(slide.stride == 1 for slide in slides)
+    is_large = x.size > 0 and math.prod(shape[3:]) >= _LEAST_COLUMNS and channels >= _LEAST_CHANNELS
+    return is_shifted and is_large and 1 < taps <= _MOST_TAPS
+
+
+def _pixels(x: Value) -> Value:
+    """Images as `[batch, groups, channels, pixels]`, with no gap between pixels."""
+    flat = as_operand(x.reshape((*x.shape[:3], math.prod(x.shape[3:]))))
+    return flat if flat.loads[0].layout.stride_bits[-1] == flat.held.bits else flat.stored()
+
+
+def _taps(lengths: Shape, slides: Slides) -> Taps:
+    steps = (
+        [(tap * slide.dilation - slide.before) * stride for tap in range(slide.size)]
+        for slide, stride in zip(slides, row_major(lengths), strict=True)
+    )
+    shifts = np.array([[sum(each)] for each in itertools.product(*steps)], np.int64)
+    visible = exchanged(windows(graph.full(lengths, True, bool_), slides, False), len(slides))
+    return Taps(constant_array(shifts), visible.reshape((len(shifts), math.prod(lengths))))
 
 
 def convolve(x: Value, weights: Value, slides: Slides, dtype: DType, bias: Value | None = None) -> Value:
@@ -80,6 +112,8 @@ def convolve(x: Value, weights: Value, slides: Slides, dtype: DType, bias: Value
         terms = patches.widened() * _with_positions(weights.widened().in_memory(), rank)[:, :, 0]
         return _biased(tap_sums(terms, rank), bias).labelled(dtype)
     matrix, addend = _matrix(weights), None if bias is None else bias[..., None].in_memory()
+    if _suits_taps(x, weights, shape, slides) and takes_taps(matrix, pixels := _pixels(x), dtype):
+        return matmul(matrix, pixels, dtype, addend=addend, taps=_taps(x.shape[3:], slides)).reshape(shape)
     columns = _Columns(shape[0], shape[3:], matrix.shape[0] * matrix.shape[2])
     parts = []
     for block in columns.blocks():

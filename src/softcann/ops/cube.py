@@ -2,10 +2,9 @@
 
 from enum import IntEnum
 
-from softcann import graph
 from softcann.dtypes import bfloat16, float16, float32
 from softcann.graph import Value
-from softcann.kernels.vector import Vector, where
+from softcann.graph.products import shortened
 from softcann.ops.checks import expect, is_chip
 
 
@@ -18,18 +17,11 @@ class CubeMath(IntEnum):
     USE_FP32_ADD = 4
 
 
-def _keep_mantissa(x: Vector, mantissa_bits: int) -> Vector:
-    """Round a float32 to a shorter mantissa, ties to even."""
-    bits, step = x.as_unsigned(), 1 << (float32.mantissa_bits - mantissa_bits)
-    rounded = (bits + (step // 2 - 1) + ((bits // step) & 1)) & -step
-    return where(x.is_nan(), x, rounded.as_float())
-
-
 def _as_hf32(x: Value) -> Value:
     """HF32 is float32 with 11 bits of mantissa, or with 10 on 950. 16-bit floats fit it as they are."""
     if x.dtype is not float32:
         return x
-    return graph.mapped(_keep_mantissa, x, parameters=(10 if is_chip("950") else 11,))
+    return shortened(x, 10 if is_chip("950") else 11)
 
 
 def narrowed(left: Value, right: Value, cube_math_type: int) -> tuple[Value, Value]:

@@ -145,6 +145,28 @@ class Case:
         ]
 
 
+class TapsCase(Case):
+    """A job whose right operand is a convolution's images. Hidden pixels would lie outside their channel."""
+
+    def __init__(self, random, mix):
+        rows, columns = map(int, random.choice(LENGTHS, 2))
+        taps, channels = int(random.choice([2, 3, 9, 49])), int(random.choice([2, 4, 30]))
+        output = Operand(random, mix.output, (rows, columns), may_repeat=False)
+        left = Operand(random, mix.left, (rows, channels * taps))
+        images = random.integers(-8, 8, (channels, columns)).astype(getattr(ml_dtypes, mix.right, mix.right))
+        shifts = random.integers(-70, 70, (taps, 1))
+        places = np.arange(columns) + shifts
+        visible = (places >= 0) & (places < columns) & (random.random(places.shape) < 0.8)
+        matrix = np.where(visible, images.astype(np.float64)[:, places % columns], 0).reshape(-1, columns)
+        self.expected = output.written(left.fill(random, range(-4, 5)) @ matrix + 0.0)
+        self.buffers, layouts = [output.buffer, left.buffer], {}
+        for name, array in {"right": images, "shifts": shifts, "visible": visible}.items():
+            self.buffers.append(fenced(array.nbytes, random))
+            self.buffers[-1][:] = array.view(np.uint8).ravel()
+            layouts[name] = strided(dtypes.resolve(array.dtype), array.shape)
+        self.job = Product(output.layout, left.layout, **layouts)
+
+
 _NAMES = (f"tested_product_{number}" for number in itertools.count())
 
 
@@ -178,6 +200,13 @@ def test_random_shapes_and_strides(target, mix):
     assert kinds == {"LeftPacking", "Dots", "Strips", "Blocks"}
 
 
+@pytest.mark.parametrize(("target", "dtype"), [*itertools.product(TARGETS, ["float32", "bfloat16"])])
+def test_windows_are_read_from_the_images(target, dtype):
+    random = np.random.default_rng(3)
+    for _ in cases(25):
+        run(TapsCase(random, Dtypes(dtype, dtype, dtype)), TARGETS[target], random)
+
+
 @pytest.mark.parametrize("mix", MIXES[:3], ids=lambda mix: mix.right)
 @pytest.mark.parametrize("lengths", [(3, 9000, 20), (2, 40, 9000), (1100, 20, 1100), (200, 300, 600)])
 def test_lengths_past_every_block(mix, lengths):
@@ -202,6 +231,7 @@ def test_new_shapes_compile_nothing():
 def test_aarch64(tmp_path):
     target, random = NAMED_TARGETS["aarch64"], np.random.default_rng(2)
     every_case = [Case(random, mix) for mix in MIXES for _ in range(16)]
+    every_case += [TapsCase(random, MIXES[0]) for _ in range(4)]
     plans = [case.plan(target, random) for case in every_case]
     kernels = {
         kernel: f"kernel{number}" for number, kernel in enumerate({p.kernel for plan in plans for p in plan})

@@ -119,7 +119,10 @@ class _PoolFunction(Function):
         def succeeds(name: str, cores: Vector) -> Vector:
             return self.invoke(f"sched_{name}affinity", this_thread, size_bytes, cores, result=S32).equals(0)
 
-        is_narrowed, core = self.variable(0), self.read(self.state + _CALLER_CORE) & (64 * _CORE_SET_WORDS - 1)
+        is_narrowed, core = (
+            self.variable(0),
+            self.read(self.state + _CALLER_CORE) & (64 * _CORE_SET_WORDS - 1),
+        )
         with self.when(succeeds("get", allowed)):
             self.store(narrowed, self.load(allowed, S64, _CORE_SET_WORDS))
             word = narrowed + core // 64 * WORD_BYTES

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from softcann.backends.cpu.pieces import Piece
 from softcann.backends.llvm import host_target
-from softcann.backends.products import Product
+from softcann.backends.products import EXTRAS, Product
 from softcann.dtypes import bfloat16, float32
 from softcann.kernels.products import blocks, dots, strips
 from softcann.kernels.products.arithmetic import WORD_BITS, Arithmetic, word_lanes
@@ -34,6 +34,7 @@ class _Operand(NamedTuple):
     layout: Layout
     place: Place[int]
     batch_strides: tuple[int, ...]
+    mantissa_bits: int = 0
 
     def transposed(self) -> "_Operand":
         place = self.place
@@ -47,7 +48,7 @@ class _Operand(NamedTuple):
         return self._replace(place=self.place._replace(address_index=index + (index >= _SCRATCH)))
 
     def storage(self, along: int = COLUMNS) -> Storage:
-        return Storage(self.layout.dtype, self.layout.width_bits, along)
+        return Storage(self.layout.dtype, self.layout.width_bits, along, self.mantissa_bits)
 
     def is_dense(self, along: int) -> bool:
         """Whether lines along an axis have no gaps, and start on whole bytes."""
@@ -83,16 +84,21 @@ def _plan(job: Product, target: Target) -> tuple[list[Piece], int]:
     rows, columns, depth, batch, operands = problem
     left, right = operands["left"], operands["right"]
     arithmetic = Arithmetic.choose(left.layout.dtype, right.layout.dtype, target)
-    along = ROWS if right.is_dense(ROWS) and (columns == 1 or not right.is_dense(COLUMNS)) else COLUMNS
-    extras = (
-        operands[name].storage() if name in operands else None
-        for name in ("addend", "scales", "offsets", "alpha", "beta")
+    is_along_rows = right.is_dense(ROWS) and (columns == 1 or not right.is_dense(COLUMNS))
+    along = ROWS if is_along_rows and not job.shifts else COLUMNS
+    extras = (operands[name].storage() if name in operands else None for name in EXTRAS)
+    form = Form(
+        arithmetic,
+        job.saturate,
+        operands["output"].storage(_output_axis(problem)),
+        right.storage(along),
+        *extras,
     )
-    form = Form(arithmetic, job.saturate, operands["output"].storage(), right.storage(along), *extras)
     kernel, step, block = _choose_kernel(problem, form, target)
     pieces: list[Piece] = []
     size_bytes = 0
     holds_words = left.layout.dtype is (float32 if arithmetic is Arithmetic.FLOAT32 else bfloat16)
+    holds_words &= not left.mantissa_bits
     is_reread = rows > _LEAST_BLOCK_ROWS and columns >= _PACKED_FROM_COLUMNS
     if holds_words and left.is_dense(COLUMNS) and depth % step == 0 and not is_reread:
         left = left._replace(place=left.place._replace(column_stride=blocks.CHUNK_WORDS * WORD_BITS))
@@ -102,7 +108,8 @@ def _plan(job: Product, target: Target) -> tuple[list[Piece], int]:
             problem._replace(operands=operands), arithmetic, step, isinstance(kernel, blocks.Blocks), target
         )
         pieces.append(piece)
-    sizes = Sizes(rows, columns, depth, *block, job.group or depth)
+    group = job.shifts.shape[-2] if job.shifts else job.group or depth
+    sizes = Sizes(rows, columns, depth, *block, group)
     grid = _grid(sizes, batch, list((operands | {"left": left}).values()))
     weights = math.prod(batch) * depth * columns
     work_bytes = weights * max(right.layout.width_bits // 8, 1) + weights * rows // _MULTIPLIES_PER_BYTE
@@ -110,12 +117,19 @@ def _plan(job: Product, target: Target) -> tuple[list[Piece], int]:
     return [*pieces, Piece(kernel, grid.words(), grid.units, work_bytes)], size_bytes
 
 
+def _output_axis(problem: _Problem) -> int:
+    """The axis that vectors are stored along."""
+    output = problem.operands["output"]
+    is_tall = problem.rows > _FEW_ROWS[COLUMNS]
+    return ROWS if is_tall and output.is_dense(ROWS) and not output.is_dense(COLUMNS) else COLUMNS
+
+
 def _choose_kernel(
     problem: _Problem, form: Form, target: Target
 ) -> tuple[dots.Dots | strips.Strips | blocks.Blocks, int, tuple[int, int, int]]:
     """The kernel, the depth that its left operand is padded to a multiple of, and its block."""
     per_word = form.arithmetic.word_elements
-    if problem.rows > _FEW_ROWS[form.right.along]:
+    if problem.rows > _FEW_ROWS[form.right.along] or form.shifts:
         return blocks.Blocks(form), per_word, _blocks_block(problem, target)
     if form.right.along == COLUMNS:
         return strips.Strips(form), strips.strip_words(target) * per_word, _strips_block(problem, target)
@@ -131,14 +145,18 @@ def _grid(sizes: Sizes[int], batch: tuple[int, ...], operands: list[_Operand]) -
 def _simplified(job: Product, target: Target) -> _Problem:
     """Fold batch axes into the rows, and compute the transposed product instead if that suits better."""
     *batch, rows, columns = job.output.shape
+    mantissa_bits = dict(zip(("left", "right"), job.mantissa_bits, strict=True))
     operands = {
         name: _Operand(
-            layout, Place(index, layout.offset_bits, *layout.stride_bits[-2:]), layout.stride_bits[:-2]
+            layout,
+            Place(index, layout.offset_bits, *layout.stride_bits[-2:]),
+            layout.stride_bits[:-2],
+            mantissa_bits.get(name, 0),
         )
         for index, (name, layout) in enumerate(job.operands.items())
     }
     problem = _fold_batch(_Problem(rows, columns, job.left.shape[-1], tuple(batch), operands))
-    if job.scales is not None or job.left.dtype.is_integer != job.right.dtype.is_integer:
+    if job.scales or job.shifts or job.left.dtype.is_integer != job.right.dtype.is_integer:
         return problem
     swapped = {"left": "right", "right": "left"}
     operands = {name: problem.operands[swapped.get(name, name)].transposed() for name in operands}
@@ -182,7 +200,11 @@ def _cost(problem: _Problem, target: Target) -> float:
             (rows + packing(right)) * _round_up(columns, blocks.panel_columns(target)) * depth / lanes
         )
     multiplying += packing(operands["left"]) * rows * depth / lanes
-    storing = rows * columns * (2 / lanes if operands["output"].is_dense(COLUMNS) else 4)
+    storing = (
+        rows
+        * columns
+        * (2 / lanes if operands["output"].is_dense(COLUMNS) else 0.5 if _output_axis(problem) == ROWS else 4)
+    )
     return math.prod(batch) * (multiplying + storing)
 
 

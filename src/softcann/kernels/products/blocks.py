@@ -16,6 +16,7 @@ from softcann.kernels.function import WORD_BYTES, Function, new_module
 from softcann.kernels.products.arithmetic import word_lanes
 from softcann.kernels.products.matrices import COLUMNS, ROWS, reserve_lines
 from softcann.kernels.products.packing import Packer
+from softcann.kernels.products.taps import pack_taps
 from softcann.kernels.products.units import Form, ProductUnit
 from softcann.kernels.target import LINE_BYTES, Target
 from softcann.kernels.vector import Vector, where
@@ -40,7 +41,8 @@ class Blocks:
 
     @property
     def name(self) -> str:
-        return f"blocks_{self.form.name}" + ("_transposed" if self.form.right.along == ROWS else "")
+        suffix = "_taps" if self.form.shifts else "_transposed" if self.form.right.along == ROWS else ""
+        return f"blocks_{self.form.name}{suffix}"
 
     def build(self, target: Target, name: str) -> Any:
         module = new_module(target)
@@ -84,6 +86,17 @@ class _Tracer:
 
     def _pack(self, word: Vector, words: Vector) -> None:
         function, unit, lanes, width = self.function, self.unit, self.unit.lanes, self.width
+        if unit.shifts:
+            with function.count(0, self.panel_count) as panel:
+                pack_taps(
+                    unit,
+                    word,
+                    words,
+                    unit.column + panel * width,
+                    self.panels + panel * self.panel_bytes,
+                    width,
+                )
+            return
         packer = Packer(unit.right, ROWS, self.arithmetic, unit if unit.scales else None)
         counts = (words + (lanes - 1)) // lanes, (unit.columns + (lanes - 1)) // lanes
         along = unit.right.storage.along
@@ -107,8 +120,8 @@ class _Tracer:
         extent = [(right.shape[axis] - corner[axis]).at_most(block[axis]) for axis in (ROWS, COLUMNS)]
         per_line = (extent[along] * right.storage.width_bits + (8 * LINE_BYTES - 1)) // (8 * LINE_BYTES)
         first, pitch = right.address_of(*corner), right.strides[1 - along] >> 3
-        count = function.variable(0)
-        with function.count(0, extent[1 - along]) as line, function.count(0, per_line) as part:
+        count, lines = function.variable(0), 0 if unit.shifts else extent[1 - along]
+        with function.count(0, lines) as line, function.count(0, per_line) as part:
             function.store(self.ahead + count.get() * WORD_BYTES, first + line * pitch + part * LINE_BYTES)
             count.set(count.get() + 1)
         with function.count(count.get(), count.get() + sizes.block_words) as spare:

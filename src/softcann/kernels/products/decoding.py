@@ -1,5 +1,6 @@
 """From an operand's bytes to the values that are multiplied."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from softcann.dtypes import DType, Kind, float32
@@ -56,6 +57,12 @@ def load_words_across(
     return interleave(first, second).view(arithmetic.type)
 
 
+def words_across(lines: Sequence[Vector], storage: Storage, arithmetic: Arithmetic) -> Vector:
+    """The same from codes that are loaded already: one line's, or a pair's."""
+    first, *others = (_elements(codes, storage, arithmetic) for codes in lines)
+    return interleave(first, *others).view(arithmetic.type) if others else first
+
+
 def _load_elements(
     function: Function,
     address: Vector,
@@ -79,9 +86,15 @@ def _load_elements(
         return scaling.apply(values.to(F32)) if is_float32 else values.to(S16)
     else:
         codes = (_raised_nibbles(function, address, lanes) >> 28).to(U8)
-    if is_float32:
-        return scaling.apply(to_float32(codes, dtype))
-    return integers.decode(codes, dtype).to(S16) if dtype.is_integer else codes
+    return _elements(codes, storage, arithmetic, scaling)
+
+
+def _elements(codes: Vector, storage: Storage, arithmetic: Arithmetic, scaling: Scaling = UNSCALED) -> Vector:
+    if storage.mantissa_bits:
+        return floats.keep_mantissa(codes.as_float(), storage.mantissa_bits)
+    if arithmetic is Arithmetic.FLOAT32:
+        return scaling.apply(to_float32(codes, storage.dtype))
+    return integers.decode(codes, storage.dtype).to(S16) if storage.dtype.is_integer else codes
 
 
 def _raised_nibbles(function: Function, address: Vector, lanes: int) -> Vector:

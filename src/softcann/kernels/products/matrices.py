@@ -19,6 +19,7 @@ class Storage(NamedTuple):
     dtype: DType
     width_bits: int
     along: int = COLUMNS  # the axis that vectors are read along. A line is a row or column that runs so.
+    mantissa_bits: int = 0  # that a float32 is rounded to as it is read; 0 keeps them all
 
 
 def reserve_lines(function: Function, size_bytes: int) -> Vector:
@@ -36,6 +37,10 @@ class Matrix(NamedTuple):
     strides: tuple[Vector, Vector]
     shape: tuple[Vector, Vector]
 
+    def transposed(self) -> "Matrix":
+        storage = self.storage._replace(along=1 - self.storage.along)
+        return self._replace(storage=storage, strides=self.strides[::-1], shape=self.shape[::-1])
+
     def position_of(self, row: Operand, column: Operand) -> Vector:
         return self.position + self.strides[ROWS] * row + self.strides[COLUMNS] * column
 
@@ -52,7 +57,7 @@ class Matrix(NamedTuple):
         That is the matrix's own memory if it can be. Otherwise it is a copy, with zeros for whatever
         lies past the matrix's edges: so ragged edges and odd strides need no code of their own.
         """
-        function, (_, width_bits, along) = self.function, self.storage
+        function, width_bits, along = self.function, self.storage.width_bits, self.storage.along
         lines, count = line.like(lines), line.like(count)
         stride, pitch = self.strides[along], self.strides[1 - along]
         position = self.position + line * pitch + start * stride

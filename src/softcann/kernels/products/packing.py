@@ -1,6 +1,5 @@
 """Copying part of an operand into rows of words, decoded and in the order that a product reads them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from softcann.kernels.products.arithmetic import Arithmetic, word_lanes
 from softcann.kernels.products.decoding import UNSCALED, Scaling, load_words_across, load_words_along
 from softcann.kernels.products.matrices import COLUMNS, ROWS, Matrix, Storage
 from softcann.kernels.products.units import WORDS, ProductUnit, Unit
+from softcann.kernels.shuffles import transposed
 from softcann.kernels.target import Target
 from softcann.kernels.vector import Vector
 
@@ -53,20 +53,8 @@ class Packer(NamedTuple):
         for line in range(lanes):
             inside = (column + line).at_most(source.shape[COLUMNS] - 1)
             registers.append(words(line, unit.scaling_of_column(group, inside) if unit else UNSCALED))
-        for line, register in enumerate(_transposed(registers)):
+        for line, register in enumerate(transposed(registers)):
             function.store(destination + pitch_bytes * line, register)
-
-
-def _transposed(registers: Sequence[Vector]) -> Sequence[Vector]:
-    """Transpose a square. Each round swaps one bit of the register's number with that bit of the lane's."""
-    lanes, result = len(registers), list(registers)
-    for bit in (1 << power for power in range(lanes.bit_length() - 1)):
-        low = [lane - bit + lanes if lane & bit else lane for lane in range(lanes)]
-        high = [lane + lanes if lane & bit else lane + bit for lane in range(lanes)]
-        for number in (number for number in range(lanes) if not number & bit):
-            first, second = result[number].fenced(), result[number + bit].fenced()
-            result[number], result[number + bit] = first.shuffle(low, second), first.shuffle(high, second)
-    return result
 
 
 @dataclass(frozen=True)

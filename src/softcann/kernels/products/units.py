@@ -9,7 +9,8 @@ from softcann.kernels.cast import cast
 from softcann.kernels.function import Function
 from softcann.kernels.products.arithmetic import WORD_BITS, Arithmetic, word_lanes
 from softcann.kernels.products.decoding import Scaling, to_float32
-from softcann.kernels.products.matrices import Matrix, Storage
+from softcann.kernels.products.matrices import ROWS, Matrix, Storage, reserve_lines
+from softcann.kernels.shuffles import transposed
 from softcann.kernels.vector import S32, Vector, where
 
 Number = TypeVar("Number", int, Vector)
@@ -24,7 +25,7 @@ class Sizes(NamedTuple, Generic[Number]):
     block_rows: Number
     block_columns: Number
     block_words: Number  # of depth
-    group: Number  # the elements of depth that share a scale
+    group: Number  # the elements of depth that share a scale, or that are taps of one channel
 
 
 class Place(NamedTuple, Generic[Number]):
@@ -109,6 +110,8 @@ class Form(NamedTuple):
     offsets: Storage | None
     alpha: Storage | None
     beta: Storage | None
+    shifts: Storage | None
+    visible: Storage | None
 
     @property
     def name(self) -> str:
@@ -119,7 +122,7 @@ class ProductUnit(Unit):
     """A unit's operands, and the steps that every product kernel takes with them."""
 
     def __init__(self, function: Function, form: Form) -> None:
-        extras = form.addend, form.scales, form.offsets, form.alpha, form.beta
+        extras = form.addend, form.scales, form.offsets, form.alpha, form.beta, form.shifts, form.visible
         super().__init__(function, 3 + sum(storage is not None for storage in extras))
         self.form, self.lanes = form, word_lanes(function.target)
         rows, columns, depth = self.sizes[:3]
@@ -127,10 +130,13 @@ class ProductUnit(Unit):
         self.left = self.matrix(1, WORDS, (rows, depth))
         self.right = self.matrix(2, form.right, (depth, columns))
         operands = iter(range(3, 3 + len(extras)))
-        self.addend, self.scales, self.offsets, self.alpha, self.beta = (
+        self.addend, self.scales, self.offsets, self.alpha, self.beta, self.shifts, self.visible = (
             storage and self.matrix(next(operands), storage, (length, columns))
-            for storage, length in zip(extras, (rows, depth, depth, rows, rows), strict=True)
+            for storage, length in zip(extras, (rows, depth, depth, rows, rows, depth, depth), strict=True)
         )
+        self._weights = [
+            each and each.code_at(0, 0).splat(self.lanes).as_float() for each in (self.alpha, self.beta)
+        ]
 
     def scaling_of_column(self, group: Vector, column: Vector) -> Scaling:
         """One column's scale and offset, in every lane."""
@@ -151,31 +157,48 @@ class ProductUnit(Unit):
         )
 
     def write(self, totals: Vector, pitch_bytes: Vector) -> None:
-        """Weigh the block's totals and the addend, round their sum, and store it in the output."""
-        function, form, lanes = self.function, self.form, self.lanes
-        alpha, beta = (
-            each and each.code_at(0, 0).splat(lanes).as_float() for each in (self.alpha, self.beta)
-        )
-        with (
-            function.count(0, self.rows) as row,
-            function.count(0, (self.columns + (lanes - 1)) // lanes) as part,
-        ):
+        """Finish the block's totals, and store them in the output."""
+        function, lanes = self.function, self.lanes
+        parts = (self.columns + (lanes - 1)) // lanes
+        if self.form.output.along == ROWS:
+            self._write_columns(totals, pitch_bytes, parts)
+            return
+        with function.count(0, self.rows) as row, function.count(0, parts) as part:
             total = function.load(
-                totals + row * pitch_bytes + part * (4 * lanes), form.arithmetic.type, lanes
+                totals + row * pitch_bytes + part * (4 * lanes), self.form.arithmetic.type, lanes
             )
-            at = self.row + row, self.column + part * lanes
-            total = _weighted(total, alpha)
-            if self.addend:
-                codes = self.addend.codes_from(*at, lanes)
-                addend = (
-                    codes.view(S32) if total.type == S32 else to_float32(codes, self.addend.storage.dtype)
-                )
-                total += _weighted(addend, beta)
-            if total.type.is_float and form.output.dtype is not float32:
-                total = cast(
-                    total.as_unsigned(), float32, form.output.dtype, form.saturate, None, form.saturate
-                )
-            self.output.store(*at, total)
+            self._store(self.output, self.addend, self.row + row, self.column + part * lanes, total)
+
+    def _write_columns(self, totals: Vector, pitch_bytes: Vector, parts: Vector) -> None:
+        """The same for an output whose columns are dense: each square of totals is transposed first."""
+        function, lanes, type = self.function, self.lanes, self.form.arithmetic.type
+        output = self.output._replace(shape=(self.row + self.rows, self.sizes.columns)).transposed()
+        addend, square = self.addend and self.addend.transposed(), reserve_lines(function, 4 * lanes * lanes)
+        with function.count(0, parts) as part, function.count(0, (self.rows + (lanes - 1)) // lanes) as band:
+            rows = ((band * lanes + line).at_most(self.rows - 1) for line in range(lanes))
+            registers = [
+                function.load(totals + row * pitch_bytes + part * (4 * lanes), type, lanes) for row in rows
+            ]
+            for number, register in enumerate(transposed(registers)):
+                function.store(square + 4 * lanes * number, register)
+            with function.count(0, (self.columns - part * lanes).at_most(lanes)) as line:
+                total = function.load(square + line * (4 * lanes), type, lanes)
+                self._store(output, addend, self.column + part * lanes + line, self.row + band * lanes, total)
+
+    def _store(
+        self, output: Matrix, addend: Matrix | None, row: Vector, column: Vector, total: Vector
+    ) -> None:
+        """Weigh a register of totals and the addend, round their sum, and store it."""
+        form, (alpha, beta) = self.form, self._weights
+        total = _weighted(total, alpha)
+        if addend:
+            codes = addend.codes_from(row, column, self.lanes)
+            total += _weighted(
+                codes.view(S32) if total.type == S32 else to_float32(codes, addend.storage.dtype), beta
+            )
+        if total.type.is_float and form.output.dtype is not float32:
+            total = cast(total.as_unsigned(), float32, form.output.dtype, form.saturate, None, form.saturate)
+        output.store(row, column, total)
 
 
 def _weighted(term: Vector, weight: Vector | None) -> Vector:
