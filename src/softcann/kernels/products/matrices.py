@@ -38,7 +38,8 @@ class Matrix(NamedTuple):
     shape: tuple[Vector, Vector]
 
     def transposed(self) -> "Matrix":
-        storage = self.storage._replace(along=1 - self.storage.along)
+        """The transpose, whose vectors lie along its rows."""
+        storage = self.storage._replace(along=COLUMNS)
         return self._replace(storage=storage, strides=self.strides[::-1], shape=self.shape[::-1])
 
     def position_of(self, row: Operand, column: Operand) -> Vector:
