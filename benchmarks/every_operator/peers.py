@@ -182,6 +182,7 @@ _FUNCTIONS = {
     "SplitWithSize": torch.split_with_sizes_copy,
     "Std": _reduction(torch.std),
     "StdMeanCorrection": _reduction(torch.std_mean),
+    "Stft": lambda x, window, *sizes: torch.stft(x, *sizes[:3], window, center=False, return_complex=True),
     "Topk": torch.topk,
     "Trace": torch.trace,
     "TriangularSolve": lambda right, matrix, upper, *_: torch.linalg.solve_triangular(

@@ -308,6 +308,9 @@ _ONES = [1, 1]
 _PATCHES = [3, 3], _ONES, _ONES, _ONES  # the kernel, dilation, padding and stride
 
 sampler("MaxPool", lambda make: (make(*make.image), [3, 3], [2, 2], 0, [1] * 4, [1] * 4, 0))
+sampler(
+    "Stft", lambda make: (make(make.side // 36, 36 * make.side), make(400), 400, 160, 400, False, True, True)
+)
 sampler("AffineGrid", lambda make: (make(2, 2, 3), (2, 1, make.side // 2, make.side // 2), False))
 sampler("Im2col", lambda make: (make(*make.image), *_PATCHES))
 sampler(

@@ -192,7 +192,7 @@ size, executor = c_uint64(), c_void_p()
 for name, operator in OPERATORS.items():
     is_real = [each.c_type.split()[-1] in ("float", "double") for each in operator.parameters]
     zeros = [ctypes.c_double(0) if each else c_void_p() for each in is_real]
-    status = acl[f"aclnn{name}GetWorkspaceSize"](*zeros, byref(size), byref(executor))
+    status = acl[f"{operator.c_name}GetWorkspaceSize"](*zeros, byref(size), byref(executor))
     assert status == 161001 and b"is null" in acl.aclGetRecentErrMsg(), (name, status)
 """
     run(tree, code)

@@ -43,7 +43,7 @@ def test_those_programs_call_every_function_of_the_runtime(tree, operators):
     programs = [*map(tree.build, ("runtime.c", "objects.cpp", "memory.c", "waiting.c")), operators]
     called = set().union(*(tree.symbols(program, "--undefined-only") for program in programs))
     declared = {name for _, name, _ in tree.prototypes()}
-    assert {name for name in declared - called if not name.startswith("aclnn")} == set()
+    assert {name for name in declared - called if not name.startswith(("aclnn", "aclStft"))} == set()
     assert declared <= tree.symbols(tree.library, "--defined-only")
 
 

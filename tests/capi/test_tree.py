@@ -84,7 +84,7 @@ def test_a_header_shows_the_prototype_and_the_dtypes(tree):
 def test_only_implemented_operators_are_exported(tree):
     exported = tree.symbols(tree.library, "--defined-only")
     phases = {name for name in exported if name.endswith("GetWorkspaceSize")}
-    assert phases == {f"aclnn{name}GetWorkspaceSize" for name in OPERATORS}
+    assert phases == {f"{each.c_name}GetWorkspaceSize" for each in OPERATORS.values()}
 
 
 def test_another_native_source_or_operator_changes_the_fingerprint(tmp_path, monkeypatch):

@@ -178,3 +178,11 @@ def test_batch_norm_without_running_statistics_mixes_two_meanings_of_save_invstd
     statistics = None, None, None, mean, saved, True, 1e-5, [True, False, False]
     expected = torch.ops.aten.native_batch_norm_backward(gradient, x.detach(), *statistics)[0]
     torch.testing.assert_close(gradient_of(legit, "npu"), expected)
+
+
+def test_a_spectrogram():
+    def spectrogram(device):
+        window = torch.hann_window(400).to(device)
+        return torch.stft(normal(2, 4000).to(device), 400, 160, window=window, return_complex=True).cpu()
+
+    torch.testing.assert_close(spectrogram("npu"), spectrogram("cpu"), rtol=1e-5, atol=1e-4)

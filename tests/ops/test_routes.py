@@ -12,6 +12,8 @@ from support.calls import INNER_NULLPTR, INVALID, filled, status_of
 
 import softcann as sc
 from softcann import aclnn, l0
+from softcann.chips import facts, find_chip
+from softcann.dtypes import resolve
 
 DTYPES = (*TARGETS, "uint1")
 UNITS = ("aicore", "aicpu", "refused")
@@ -151,3 +153,33 @@ def test_the_units_of_steps_that_models_lean_on(operator, dtype, unit):
         size, executor = plan(x, [0] if operator == "Flip" else x, filled(dtype))
         getattr(aclnn, f"aclnn{operator}")(None, size, executor, None)
     assert [step.unit for step in steps] == [unit]
+
+
+@pytest.mark.parametrize(
+    ("operator", "chip", "dtype", "unit"),
+    [
+        ("Abs", "910B", "complex64", "aicore"),  # ComplexAbs
+        ("Addr", "910B", "float64", "aicpu"),  # Mul and Add
+        ("Bincount", "950", "int32", "unknown"),  # the weights decide
+        ("Embedding", "910B", "float64", "aicpu"),  # GatherV2
+        ("Frac", "610Lite", "int64", "aicore"),  # ZerosLike
+        ("Gather", "910B", "bool", "aicpu"),  # GatherElements
+        ("Ger", "910B", "int16", "aicpu"),  # Mul
+        ("Glu", "910B", "float64", "aicpu"),  # Sigmoid
+        ("IsFinite", "910B", "int64", "aicore"),  # Fill
+        ("LogicalXor", "910B", "float64", "aicore"),  # NotEqual, of bools
+        ("MaskedSelect", "910B", "float32", "aicore"),  # MaskedSelectV3
+        ("MedianDim", "910B", "int32", "aicpu"),  # Sort
+        ("Muls", "910B", "float64", "aicpu"),  # Mul
+        ("Polar", "310P", "float32", "aicpu"),  # Complex
+        ("ReduceNansum", "910B", "int16", "aicpu"),  # ReduceSumOp
+        ("ReduceSum", "910B", "bool", "aicore"),  # ReduceAny
+        ("ScatterAdd", "910B", "float32", "aicore"),  # ScatterElements
+        ("ScatterAdd", "910B", "int64", "aicpu"),
+        ("ScatterAdd", "950", "float32", "unknown"),  # the index's strides decide
+        ("Signbit", "910B", "float64", "aicpu"),  # Less
+        ("Sinc", "910B", "float64", "aicpu"),  # Sin
+    ],
+)
+def test_an_operator_with_several_steps_has_the_unit_of_the_one_that_cann_picks(operator, chip, dtype, unit):
+    assert facts(operator).unit(find_chip(chip), resolve(dtype)) == unit

@@ -74,9 +74,10 @@ class CFace:
         library, size, executor = self.library, c_uint64(), c_void_p()
         pairs = zip(OPERATORS[name].parameters, arguments, strict=True)
         given = [self._argument(parameter.c_type, value) for parameter, value in pairs]
-        status = library[f"aclnn{name}GetWorkspaceSize"](*given, byref(size), byref(executor))
+        name = OPERATORS[name].c_name
+        status = library[f"{name}GetWorkspaceSize"](*given, byref(size), byref(executor))
         workspace = np.full(size.value, 0xFF, np.uint8)
-        status = status or library[f"aclnn{name}"](c_void_p(workspace.ctypes.data), size, executor, None)
+        status = status or library[name](c_void_p(workspace.ctypes.data), size, executor, None)
         status = status or library.aclrtSynchronizeStream(None)
         while self.made:
             kind, handle = self.made.pop()

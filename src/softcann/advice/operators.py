@@ -25,7 +25,7 @@ def find_operator(name: str) -> Operator:
 
 
 def signature(operator: Operator) -> str:
-    return f"aclnn{operator.name}GetWorkspaceSize({', '.join(operator.facts.parameters)}, ...)"
+    return f"{operator.c_name}GetWorkspaceSize({', '.join(operator.facts.parameters)}, ...)"
 
 
 def difference(operator: Operator) -> str:

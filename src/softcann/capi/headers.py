@@ -47,12 +47,12 @@ def first_phase(operator: Operator) -> str:
     parameters = [f"{each.c_type} {each.name}" for each in operator.parameters]
     parameters += "uint64_t* workspaceSize", "aclOpExecutor** executor"
     joined = re.sub(r" ?(\*+) ", r" \1", ", ".join(parameters))
-    return f"ACLNN_API aclnnStatus aclnn{operator.name}GetWorkspaceSize({joined})"
+    return f"ACLNN_API aclnnStatus {operator.c_name}GetWorkspaceSize({joined})"
 
 
 def second_phase(operator: Operator) -> str:
     parameters = "void *workspace, uint64_t workspaceSize, aclOpExecutor *executor, aclrtStream stream"
-    return f"ACLNN_API aclnnStatus aclnn{operator.name}({parameters})"
+    return f"ACLNN_API aclnnStatus {operator.c_name}({parameters})"
 
 
 def _dtypes_comment(operator: Operator) -> str:
@@ -84,7 +84,7 @@ def _declarations(operator: Operator) -> str:
 
 def _operator_insertions(header: str, operators: list[Operator]) -> dict[str, str]:
     return {
-        "NAMES": ", ".join(f"aclnn{operator.name}" for operator in operators) or "no operator",
+        "NAMES": ", ".join(operator.c_name for operator in operators) or "no operator",
         "GUARD": f"SOFTCANN_{Path(header).stem.upper()}_H",
         "OPERATORS": "\n".join(map(_declarations, operators)),
     }

@@ -1,6 +1,7 @@
 """CANN's facts about each operator, which `operators.jsonl` holds one to a line.
 
 name, header    without "aclnn": Add is declared in aclnnop/aclnn_add.h
+prefix          what stands for "aclnn" in its C names, if that is something else
 from            CANN's repository, and whether the signature is from a header or a reference page (doc)
 parameters      those of phase 1, in C, without the last two
 outputs         parameters that are written; `updated` are read as well, and `optional` may be NULL
@@ -58,7 +59,8 @@ class Facts:
     """One row of the data file."""
 
     def __init__(self, row: dict[str, Any]) -> None:
-        self.header = f"aclnnop/aclnn_{row['header']}.h"
+        self.prefix: str = row.get("prefix", "aclnn")
+        self.header = f"aclnnop/{self.prefix}_{row['header']}.h"
         self.origin: str = row["from"]
         self.parameters: list[str] = row["parameters"].split(", ")
         self.outputs, self.updated, self.optional, self.refused_on = (

@@ -62,6 +62,11 @@ class Operator:
     def header(self) -> str:
         return self.facts.header
 
+    @property
+    def c_name(self) -> str:
+        """The name of its second phase in the C library."""
+        return self.facts.prefix + self.name
+
     @computed_once
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.body)
