@@ -17,7 +17,7 @@ _SCHEMA = (
     "(Tensor x, str format, SymInt[]? axis, str? named_block, SymInt[]? block, float? peak, str? scale_rule, "
     "str? rounding, Tensor? seed, Tensor? tensor_scale) -> Tensor"
 )
-_SEEDS = 2**63 - 1
+_LARGEST_INT64 = 2**63 - 1
 
 
 def _empty_result(x: torch.Tensor, *options: object) -> torch.Tensor:
@@ -37,7 +37,7 @@ def _run(
     tensor_scale: torch.Tensor | None,
 ) -> torch.Tensor:
     result = _empty_result(x)
-    if result.is_cpu:  # small pages take several times longer to clear than the arithmetic does
+    if result.is_cpu:  # faulting in small pages takes several times longer than the arithmetic
         prefer_huge_pages(result.data_ptr(), result.nbytes)
     return scaled.fake_quantize(
         x,
@@ -54,6 +54,7 @@ def _run(
 
 
 def _straight_through(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    """The backward formula: the gradient of `x` is that of the result, and the options have none."""
     return gradient, *[None] * (len(context.needs_input_grad) - 1)
 
 
@@ -63,7 +64,7 @@ _OPERATOR.register_autograd(_straight_through)
 
 
 class _Transformable(torch.autograd.Function):  # type: ignore[misc]
-    """The operator for `torch.func` and forward-mode gradients, which a registered formula does not serve."""
+    """The operator for `torch.func` and forward-mode gradients, which `register_autograd` leaves out."""
 
     generate_vmap_rule = True
     backward = staticmethod(_straight_through)
@@ -88,7 +89,7 @@ def _listed(lengths: Any) -> list[int] | None:
 
 
 def _as_tensor(number: Any, dtype: torch.dtype) -> torch.Tensor | None:
-    """A compiled graph takes a tensor's value at run time, where it would be compiled again for a number."""
+    """A number as a tensor. `torch.compile` reads a tensor at run time, but recompiles for each number."""
     if number is None or isinstance(number, torch.Tensor):
         return number
     return torch.tensor(number, dtype=dtype, device="cpu")
@@ -111,11 +112,11 @@ def fake_quantize(
     Stochastic rounding with no `seed` draws one from PyTorch's generator, so `torch.manual_seed` repeats it.
     """
     if rounding == "stochastic" and seed is None:
-        seed = torch.randint(_SEEDS, (), device="cpu")
+        seed = torch.randint(_LARGEST_INT64, (), device="cpu")
     elif seed is not None and not isinstance(seed, torch.Tensor):
-        if isinstance(seed, float) or not 0 <= seed < 2**64:
-            raise AclnnError(f"seed is {seed}; expected an integer from 0 to 2^64 - 1.")
-        seed = int(seed) - 2**64 if seed > _SEEDS else seed  # the same bits as an int64
+        if isinstance(seed, float | str) or not 0 <= seed < 2**64:
+            raise AclnnError(f"seed is {seed!r}; expected an integer from 0 to 2^64 - 1.")
+        seed = int(seed) - 2**64 if seed > _LARGEST_INT64 else seed  # the same bits as an int64
     blocks = (block, None) if isinstance(block, str) else (None, _listed(block))
     numbers = _as_tensor(seed, torch.int64), _as_tensor(tensor_scale, torch.float32)
     # The compiler cannot trace a function that has a `jvp`.

@@ -12,7 +12,8 @@ import torch
 from checkpoint.samples import UP, block_model, load, normal, snapshot, write_file, write_model
 from typer.testing import CliRunner
 
-from softcann.checkpoint import convert, runners
+from softcann.checkpoint import convert
+from softcann.checkpoint.output import runners
 from softcann.cli import app, main
 
 

@@ -18,9 +18,9 @@ def counted(inputs, target, chip=None, saturate=False):
     inputs = sc.tensor(inputs)
     with sc.use_chip(chip):
         results = sc.cast(inputs, target, saturate=saturate)
-        tally = losses.Tally(inputs.dtype, results.dtype)
-        tally.add(inputs, results)
-    return {name: count for name, count in tally.losses._asdict().items() if count}
+        counter = losses.LossCounter(inputs.dtype, results.dtype)
+        counter.add(inputs, results)
+    return {name: count for name, count in counter.losses._asdict().items() if count}
 
 
 @pytest.mark.parametrize(

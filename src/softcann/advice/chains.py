@@ -5,23 +5,27 @@ from itertools import pairwise, permutations
 from typing import NamedTuple
 
 from softcann import dtypes
-from softcann.advice.values import Number, differing, exact, is_exhaustive, probes
+from softcann.advice.values import Number, differing, is_exhaustive, probes, widened
 from softcann.arrays.functions import cast
 from softcann.chips import NO_CHIP, Unit, use_chip
 from softcann.dtypes import DType
 from softcann.ops.cast import Route, route
 
-# Any other type that a chip could stop at holds less than one of these, and leads nowhere new.
-_STOPS = (dtypes.float32, dtypes.int32, dtypes.int64, dtypes.float16)
+# The dtypes that a chain may pass through. Any other holds fewer values, and opens no further route.
+_INTERMEDIATES = (dtypes.float32, dtypes.int32, dtypes.int64, dtypes.float16)
 
 
 class Difference(NamedTuple):
+    """An input, with what a chain and the direct cast make of it."""
+
     value: Number
     by_chain: Number
     direct: Number
 
 
 class Chain(NamedTuple):
+    """A sequence of AI Core casts, and how its results compare with the direct cast's."""
+
     dtypes: tuple[DType, ...]  # from the source to the target
     difference: Difference | None  # an input that the chain converts otherwise, if one was found
     is_exhaustive: bool  # whether every value of the source was tried
@@ -38,19 +42,19 @@ def find_chain(direct: Route) -> Chain | None:
         return None
     inputs = probes(direct.source)
     with use_chip(direct.chip if direct.unit is Unit.AICPU else NO_CHIP):
-        wanted = exact(cast(inputs, direct.target))
+        wanted = widened(cast(inputs, direct.target))
     tried: list[tuple[int, Chain]] = []
     for path in paths:
         values = inputs
         with use_chip(direct.chip):
-            for stop in path[1:]:
-                values = cast(values, stop)
-        results = exact(values)
+            for dtype in path[1:]:
+                values = cast(values, dtype)
+        results = widened(values)
         (misses,) = differing(results, wanted).nonzero()
         chain = Chain(path, None, is_exhaustive(direct.source), _caveat(path))
         if not misses.size:
             return chain
-        example = Difference(*(each[misses[0]].item() for each in (exact(inputs), results, wanted)))
+        example = Difference(*(each[misses[0]].item() for each in (widened(inputs), results, wanted)))
         tried.append((misses.size, chain._replace(difference=example)))
     return min(tried, key=lambda each: (len(each[1].dtypes), each[0]))[1]
 
@@ -63,12 +67,12 @@ def _caveat(path: tuple[DType, ...]) -> str | None:
 
 
 def _paths(direct: Route) -> Iterator[tuple[DType, ...]]:
-    """Shortest first."""
+    """Yields the sequences of dtypes that stay on the AI Core, shortest first."""
     if direct.source is direct.target:
         return
-    stops = [stop for stop in _STOPS if stop not in (direct.source, direct.target)]
+    intermediates = [dtype for dtype in _INTERMEDIATES if dtype not in (direct.source, direct.target)]
     for count in (1, 2):
-        for middle in permutations(stops, count):
+        for middle in permutations(intermediates, count):
             path = (direct.source, *middle, direct.target)
             if all(route(*step, direct.chip).unit is Unit.AICORE for step in pairwise(path)):
                 yield path

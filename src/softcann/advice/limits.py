@@ -4,14 +4,14 @@ import math
 from itertools import groupby
 from typing import NamedTuple
 
-from softcann.advice.values import every_code, exact
+from softcann.advice.values import every_code, widened
 from softcann.arrays.functions import cast
 from softcann.chips import use_chip
 from softcann.dtypes import DType, Encoding, Kind
 
 
 class Band(NamedTuple):
-    """Magnitudes from 2^lowest_exponent up to, but not including, 2^(highest_exponent + 1)."""
+    """A range of exponents over which a float format has one precision. Both ends are included."""
 
     lowest_exponent: int
     highest_exponent: int
@@ -19,6 +19,8 @@ class Band(NamedTuple):
 
 
 class FloatLimits(NamedTuple):
+    """A float format's range and precision."""
+
     largest: float
     smallest_normal: float
     smallest_positive: float
@@ -29,7 +31,7 @@ class FloatLimits(NamedTuple):
 
 def code_values(dtype: DType) -> list[float]:
     """The value of each code of a narrow float."""
-    values: list[float] = exact(every_code(dtype)).tolist()
+    values: list[float] = widened(every_code(dtype)).tolist()
     return values
 
 
@@ -61,6 +63,7 @@ def _exponent(value: float) -> int:
 
 
 def _measured_bands(values: list[float]) -> list[Band]:
+    """Finds a format's bands by counting its positive `values` in each binade."""
     # Infinity takes the place of the top binade's last value, so that binade is as fine as the one below.
     counts = {exponent: len(list(members)) for exponent, members in groupby(values, _exponent)}
     top = max(counts)
@@ -70,10 +73,10 @@ def _measured_bands(values: list[float]) -> list[Band]:
 
 
 def special_results(dtype: DType, saturate: bool) -> dict[str, float]:
-    """What Cast makes of float64's special values, with no chip chosen."""
+    """What Cast makes of float64's infinities, NaN and -0, with no chip chosen."""
     inputs = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan, "-0": -0.0}
     with use_chip(None):
-        results = exact(cast(list(inputs.values()), dtype.part or dtype, saturate=saturate))
+        results = widened(cast(list(inputs.values()), dtype.part or dtype, saturate=saturate))
     return dict(zip(inputs, results.tolist(), strict=True))
 
 

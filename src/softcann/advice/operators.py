@@ -1,4 +1,4 @@
-"""What there is to say about an operator: its dtypes and units by chip, and how it differs from PyTorch's."""
+"""Facts about an operator, for display: its dtypes and units by chip, and how it differs from PyTorch's."""
 
 import difflib
 import inspect
@@ -14,7 +14,7 @@ _DIFFERENCE = "Unlike PyTorch,"
 
 
 def find_operator(name: str) -> Operator:
-    """By CANN's name in any letter case, with or without "aclnn", underscores and "GetWorkspaceSize"."""
+    """Finds an operator by name, ignoring letter case, "aclnn", underscores and "GetWorkspaceSize"."""
     by_name = {each.lower(): operator for each, operator in OPERATORS.items()}
     wanted = name.strip().lower().replace("_", "").removeprefix("aclnn").removesuffix("getworkspacesize")
     if wanted in by_name:
@@ -35,7 +35,7 @@ def difference(operator: Operator) -> str:
 
 
 def main_support(operator: Operator) -> Support | None:
-    """The first tensor's list: the source's, or else the reference page's."""
+    """The dtypes by chip of the operator's first tensor: from CANN's source, or else its reference page."""
     return (operator.facts.documented | operator.facts.dtypes).get(operator.first_tensor.name)
 
 
@@ -48,6 +48,7 @@ def main_dtypes(operator: Operator, chip: Chip) -> frozenset[DType] | None:
 
 
 def dtypes_by_unit(operator: Operator, chip: Chip) -> dict[Unit, list[DType]]:
+    """The first tensor's dtypes, by the unit of the chip that runs them."""
     found = defaultdict(list)
     for dtype in BY_NAME.values():
         if dtype in (main_dtypes(operator, chip) or ()):
@@ -64,7 +65,7 @@ def dtypes_by_chips(operator: Operator) -> dict[tuple[Chip, ...], list[DType]]:
 
 
 def briefly(dtypes: Iterable[DType]) -> str:
-    """A list in few words, such as "ints f16 bf16"."""
+    """Abbreviates a list of dtypes, as in "ints f16 bf16"."""
     chosen = set(dtypes)
     groups = [group for group in ("ints", "fp8", "fp4") if named(group) <= chosen]
     rest = listed(chosen - named(" ".join(groups)))

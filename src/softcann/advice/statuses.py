@@ -10,11 +10,15 @@ from softcann.errors import SoftcannError
 
 
 class Cause(NamedTuple):
+    """A usual cause of a status, and its remedy."""
+
     cause: str
     remedy: str
 
 
 class Explanation(NamedTuple):
+    """An entry of statuses.toml."""
+
     code: str  # as logs show it: a number, or a tag such as EZ1001
     name: str
     meaning: str
@@ -23,7 +27,7 @@ class Explanation(NamedTuple):
 
 @cache
 def explanations() -> tuple[Explanation, ...]:
-    """The most asked-about come first."""
+    """Every entry of statuses.toml. The most common come first."""
     entries = tomllib.loads(files(__package__).joinpath("statuses.toml").read_text(encoding="utf-8"))
     return tuple(
         Explanation(code, entry["name"], entry["meaning"], tuple(map(Cause._make, entry.get("causes", ()))))

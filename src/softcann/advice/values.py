@@ -1,4 +1,4 @@
-"""Values chosen to tell two conversions apart, and reading the results."""
+"""Test values that tell two casts apart, and helpers to compare and print the results."""
 
 from functools import cache
 from typing import Any
@@ -18,8 +18,8 @@ Number = int | float | complex
 _FAMILIAR = (0.5, -1, 0.1, 300, 40_000, 70_000, 2**24 + 1, 3e9, 1e20, 1e-10, 1e-60, np.inf, -np.inf, np.nan)
 
 
-def exact(values: Tensor) -> NDArray[Any]:
-    """The same numbers in the widest NumPy type of their kind, with one NaN for all of a narrower type's."""
+def widened(values: Tensor) -> NDArray[Any]:
+    """The same numbers in the widest NumPy dtype of their kind, which holds them exactly."""
     widest = {Kind.FLOAT: "float64", Kind.COMPLEX: "complex128", Kind.UNSIGNED: "uint64"}
     with use_chip(None):
         return cast(values, widest.get(values.dtype.kind, "int64")).numpy()
@@ -41,24 +41,27 @@ def is_exhaustive(dtype: DType) -> bool:
 
 @cache
 def probes(dtype: DType) -> Tensor:
-    """An even number of values: all of a narrow type, or those where a narrower one ties or overflows."""
+    """Test values of a dtype: all of them if it has up to 16 bits, or else its edge cases.
+
+    Their number is even, as a cast to int4 needs.
+    """
     with use_chip(None):
         if dtype.part:
-            parts = exact(probes(dtype.part))
+            parts = widened(probes(dtype.part))
             zeros = np.zeros_like(parts)
             pairs = np.concatenate([np.stack([parts, zeros], 1), np.stack([zeros, parts], 1)])
             return cast(pairs.reshape(-1), dtype.part).view(dtype)
-        familiar = exact(cast(np.array(_FAMILIAR), dtype, saturate=dtype.is_integer))
+        familiar = widened(cast(np.array(_FAMILIAR), dtype, saturate=dtype.is_integer))
         if is_exhaustive(dtype):
-            rest = exact(every_code(dtype))
+            rest = widened(every_code(dtype))
         else:
-            rest = exact(cast(_integer_edges(), dtype)) if dtype.is_integer else _float_edges(dtype)
+            rest = widened(cast(_integer_edges(), dtype)) if dtype.is_integer else _float_edges(dtype)
         return cast(np.concatenate([familiar, rest]), dtype)
 
 
 @cache
 def _integer_edges() -> NDArray[np.int64]:
-    """Sums of two signed powers of two, and their neighbours: the ties and limits of every type."""
+    """Sums of two signed powers of two, and their neighbours. They include every type's ties and limits."""
     powers = np.int64(1) << np.arange(64)
     powers = np.concatenate([[0], powers, -powers])
     sums = np.add.outer(powers, powers[1:])
@@ -69,23 +72,23 @@ def _float_edges(dtype: DType) -> NDArray[Any]:
     """Both 16-bit floats' values, the ties between them, and the neighbours of all those in `dtype`."""
     edges = [_integer_edges().astype(np.float64)]
     for narrow in (dtypes.float16, dtypes.bfloat16):
-        values = exact(every_code(narrow))
+        values = widened(every_code(narrow))
         finite = values[np.isfinite(values)]
         edges += [values, (finite + np.roll(finite, 1)) / 2]
     codes = cast(np.concatenate(edges), dtype).view(f"int{dtype.bits}").numpy()
-    return exact(tensor(np.concatenate([codes, codes + 1, codes - 1])).view(dtype))
+    return widened(tensor(np.concatenate([codes, codes + 1, codes - 1])).view(dtype))
 
 
 def differing(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.bool_]:
-    """Where two results of `exact` differ. The zeros differ from each other; NaNs do not."""
+    """Marks where two results of `widened` differ. +0 differs from -0, and all NaNs are equal."""
     if first.dtype.kind == "c":
         return differing(first.real, second.real) | differing(first.imag, second.imag)
     unequal = (first != second) | (np.signbit(first) != np.signbit(second))
     return np.asarray(unequal & ~(np.isnan(first) & np.isnan(second)))
 
 
-def spelled(value: Number) -> str:
-    """A number in full, as Python would read it back."""
+def format_number(value: Number) -> str:
+    """A number with all its digits, and without a closing ".0"."""
     if isinstance(value, complex):
         return repr(value).strip("()")
     return repr(value).removesuffix(".0")

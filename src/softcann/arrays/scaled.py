@@ -61,7 +61,7 @@ class QuantizedTensor:
 
     @property
     def nbytes(self) -> int:
-        """Of the codes and the scales together."""
+        """The size of the codes and the scales together."""
         return sum(each.nbytes for each in (self.codes, self.scales, self.tensor_scale) if each is not None)
 
     def dequantize(self, dtype: DTypeLike = None, out: object = None) -> Any:
@@ -117,6 +117,7 @@ def _request(
     scale_rule: str | None = None,
     rounding: str | None = None,
 ) -> Request:
+    """Parses the options that decide which kernel runs."""
     scheme = replace(_find_scheme(format), rounding=find_rounding(rounding))
     if block is not None:
         scheme = replace(scheme, block=_find_block(block))
@@ -139,7 +140,7 @@ def _request(
 
 
 def _arguments(format: DTypeLike, options: Options) -> tuple[Request, int, Any]:
-    """The operators' arguments after `x`."""
+    """The quantising operators' arguments after `x`: the request, the seed and the tensor scale."""
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"{min(unknown)!r} is no option. They are {', '.join(Options.__annotations__)}.")
     seed, tensor_scale = options.pop("seed", None), options.pop("tensor_scale", None)
@@ -170,7 +171,7 @@ def quantize(x: object, format: DTypeLike, **options: Unpack[Options]) -> Quanti
 
 
 def dequantize(quantized: QuantizedTensor, dtype: DTypeLike = None, out: object = None) -> Any:
-    """The values of what `quantize` gave, by default in the dtype that it was given."""
+    """Decodes a `QuantizedTensor`, by default to the dtype that was quantised."""
     if not isinstance(quantized, QuantizedTensor):
         raise AclnnError(
             f"dequantize takes a QuantizedTensor, not a {type(quantized).__name__}. "

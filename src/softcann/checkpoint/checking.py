@@ -7,11 +7,11 @@ from pathlib import Path
 
 from softcann.checkpoint import serving
 from softcann.checkpoint.errors import CheckpointError
-from softcann.checkpoint.formats import FLOAT8S, FLOATS, Encoding
+from softcann.checkpoint.formats import FLOAT8S, FLOATS, WeightEncoding
 from softcann.checkpoint.paths import PathLike, real
 from softcann.checkpoint.plan import make_plan
 from softcann.checkpoint.plan.configs import dtype_settings
-from softcann.checkpoint.plan.options import Options, make_options
+from softcann.checkpoint.plan.options import ConversionOptions, make_options
 from softcann.checkpoint.source.fused import ambiguity
 from softcann.checkpoint.source.hub import is_hub_name, open_headers
 from softcann.checkpoint.source.model import Model
@@ -117,19 +117,21 @@ def check(source: PathLike, chip: ChipLike) -> Check:
 
 
 def _contents(model: Model, unread: list[str]) -> Contents:
-    """For a scheme that is not read, the tensors as they are stored. The refusal is added to `unread`."""
+    """A model's contents. For an unsupported scheme, the raw tensors, with the reason added to `unread`."""
     try:
         return read_contents(model)
     except UnreadScheme as refusal:
         unread.append(str(refusal))
-        weights = {name: Weight(tensor, Encoding(tensor.dtype)) for name, tensor in model.tensors.items()}
+        weights = {
+            name: Weight(tensor, WeightEncoding(tensor.dtype)) for name, tensor in model.tensors.items()
+        }
         declaration = None
         with suppress(UnreadScheme):
             declaration = find_declaration(model)
         return Contents(refusal.scheme, weights, {}, declaration=declaration)
 
 
-def _refused_tensors(model: Model, contents: Contents, options: Options) -> list[RefusedTensor]:
+def _refused_tensors(model: Model, contents: Contents, options: ConversionOptions) -> list[RefusedTensor]:
     # Exponent scales and markers are bytes that only have a meaning beside their weights.
     dtypes = {name: tensor.dtype for name, tensor in contents.companions.items() if tensor.dtype in FLOATS}
     dtypes |= {weight.stored.name: weight.chip_dtype for weight in contents.weights.values()}
@@ -140,8 +142,8 @@ def _refused_tensors(model: Model, contents: Contents, options: Options) -> list
     ]
 
 
-def _refused_settings(model: Model, contents: Contents, options: Options) -> list[str]:
-    """Loaders convert weights to the dtype that the config names, whatever the files hold."""
+def _refused_settings(model: Model, contents: Contents, options: ConversionOptions) -> list[str]:
+    """The places where a config names a refused dtype. Loaders cast the weights to it."""
     if model.config_name is None:
         return []
     settings = [
@@ -156,7 +158,7 @@ def _refused_settings(model: Model, contents: Contents, options: Options) -> lis
 
 
 def _destination(source: Path) -> Path:
-    """A path whose name and folder suit the source's conversions."""
+    """The path that a suggested output is named after and placed beside."""
     named = real(source) if source.name in ("", "..") else source
     if named.parent.name == "snapshots":  # keep out of the Hugging Face cache
         return Path(named.parent.parent.name.rpartition("--")[2])
@@ -164,6 +166,7 @@ def _destination(source: Path) -> Path:
 
 
 def _command(source: Path, destination: Path, is_folder: bool, chip: str, to: str | None) -> str:
+    """The `softcann convert` command line for a remedy."""
     tag = f"-{chip}-{to}" if to else f"-{chip}"
     name = destination.name + tag if is_folder else destination.stem + tag + destination.suffix
     # A leading dash would read as an option.

@@ -50,7 +50,7 @@ BITS = dict(_DTYPES.values())
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A tensor as a header declares it."""
+    """A tensor's name, dtype and shape, as a safetensors header lists them."""
 
     name: str
     dtype: str
@@ -66,14 +66,14 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class Stored(Entry):
+class StoredTensor(Entry):
     """A tensor in a file."""
 
     path: Path
     offset_bytes: int  # from the start of the file
 
     def read(self) -> bytes:
-        """All of its data: for the small tensors that describe others."""
+        """All its bytes. This is for small tensors, such as shapes and markers."""
         with self.path.open("rb") as file:
             file.seek(self.offset_bytes)
             return file.read(self.size_bytes)
@@ -86,12 +86,12 @@ class Stored(Entry):
 class Header:
     """A file's tensors, in the order of their data, and its metadata."""
 
-    tensors: tuple[Stored, ...]
+    tensors: tuple[StoredTensor, ...]
     metadata: dict[str, str]
 
 
 def read_header(path: Path) -> Header:
-    """Reads a header and proves that it accounts for every byte of the file."""
+    """Reads a file's header, and checks that it accounts for every byte of the file."""
     try:
         return _read_header(path)
     except ValueError as cause:
@@ -128,8 +128,8 @@ def _read_header(path: Path) -> Header:
     return Header(tuple(tensors), metadata)
 
 
-def _parse(text: str, path: Path, data_start: int) -> tuple[list[Stored], dict[str, str]]:
-    """Checks each entry before it reads the next, so that junk is refused before it fills memory."""
+def _parse(text: str, path: Path, data_start: int) -> tuple[list[StoredTensor], dict[str, str]]:
+    """A header's tensors and metadata. Entries are checked one by one, so junk cannot fill memory."""
     reader = JsonReader(text)
     tensors, metadata = [], {}
     for name in reader.keys_of_object("its header"):
@@ -151,7 +151,7 @@ def _are_counts(value: object) -> TypeGuard[list[int]]:
     return isinstance(value, list) and all(type(item) is int and 0 <= item < 2**63 for item in value)
 
 
-def _tensor(name: str, field: object, path: Path, data_start: int) -> Stored:
+def _tensor(name: str, field: object, path: Path, data_start: int) -> StoredTensor:
     if not isinstance(field, dict):
         raise ValueError(f"the entry of {quote(name)} is not a JSON object")
     code, shape, offsets = field.get("dtype"), field.get("shape"), field.get("data_offsets")
@@ -166,10 +166,11 @@ def _tensor(name: str, field: object, path: Path, data_start: int) -> Stored:
         raise ValueError(f"the shape of {quote(name)} overflows 64 bits")
     if math.prod(shape) * bits != (offsets[1] - offsets[0]) * 8:
         raise ValueError(f"{quote(name)} is {code} {shape}, which does not match its data_offsets {offsets}")
-    return Stored(name, dtype, tuple(shape), path, data_start + offsets[0])
+    return StoredTensor(name, dtype, tuple(shape), path, data_start + offsets[0])
 
 
-def _check_coverage(tensors: list[Stored], data_start: int, file_bytes: int) -> None:
+def _check_coverage(tensors: list[StoredTensor], data_start: int, file_bytes: int) -> None:
+    """Raises `ValueError` unless the tensors, in order, fill the file without gaps or overlaps."""
     end, previous = data_start, ""
     for tensor in tensors:
         if tensor.offset_bytes < end:

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from softcann.backends.cpu import get_num_threads
-from softcann.checkpoint import runners, staging
-from softcann.checkpoint.arithmetic import Sums
 from softcann.checkpoint.errors import CheckpointError, quote, quote_some
-from softcann.checkpoint.output import permissions, publishing
+from softcann.checkpoint.output import permissions, publishing, runners, staging
+from softcann.checkpoint.output.arithmetic import ErrorSums
 from softcann.checkpoint.output.destination import check_destination, check_report, real_destination
 from softcann.checkpoint.paths import PathLike, expanded, real
-from softcann.checkpoint.plan import Plan, make_plan
+from softcann.checkpoint.plan import ConversionPlan, make_plan
 from softcann.checkpoint.plan.configs import json_bytes
 from softcann.checkpoint.plan.options import make_options
 from softcann.checkpoint.reports import Conversion, tensor_reports
@@ -92,7 +91,7 @@ def convert(
         if not stage.folder.exists():
             _check_room(stage.folder.parent, plan.size_bytes)
         is_public = permissions.is_public({checkpoint.path, *checkpoint.files, *checkpoint.subfolders})
-        with _saying_what_next(stage, destination):
+        with _handling_failure(stage, destination):
             stage.create(is_public)
             sums, resumed_bytes = _fill(stage, plan, client, progress)
             if _identity(checkpoint) != identity:
@@ -117,7 +116,7 @@ def convert(
             tensors=tensor_reports(plan, sums),
         )
         check_destination(checkpoint, plan, destination, overwrite)  # it may have appeared meanwhile
-        with _saying_what_next(stage, destination):
+        with _handling_failure(stage, destination):
             if report_path:  # first, so that the measurements outlive a failure to write it
                 is_inside = report_path.parent == destination
                 place = stage.files / report_path.name if is_inside else report_path
@@ -127,12 +126,13 @@ def convert(
 
 
 def _identity(checkpoint: Checkpoint) -> list[tuple[str, int, int, int]]:
-    """Changes whenever a source file does. The change time catches edits that hide their mtime."""
+    """Each source file's path, size and times. The ctime catches edits that restore the mtime."""
     stats = ((path, path.stat()) for path in checkpoint.files)
     return [(str(real(path)), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
 
 
-def _fingerprint(identity: object, options: object, plan: Plan) -> str:
+def _fingerprint(identity: object, options: object, plan: ConversionPlan) -> str:
+    """A hash of all that decides the output's bytes. An unfinished run resumes only if it is unchanged."""
     # The heads count too, since another version of transformers may lead to another choice of layers.
     layout = [
         (file.name, hashlib.sha256(file.head).hexdigest(), [part.size_bytes for part in file.parts])
@@ -142,10 +142,10 @@ def _fingerprint(identity: object, options: object, plan: Plan) -> str:
 
 
 def _fill(
-    stage: staging.Stage, plan: Plan, client: Any, progress: Progress | None
-) -> tuple[dict[str, Sums], int]:
-    """Writes whatever the stage lacks. Returns all measurements, and the bytes that were there already."""
-    sums: dict[str, Sums] = {}
+    stage: staging.StagingArea, plan: ConversionPlan, client: Any, progress: Progress | None
+) -> tuple[dict[str, ErrorSums], int]:
+    """Writes the unfinished parts. Returns every tensor's error sums, and the bytes already done."""
+    sums: dict[str, ErrorSums] = {}
     pending, resumed_bytes = [], 0
     for file in plan.files:
         stage.prepare(file)
@@ -183,8 +183,8 @@ def _check_room(folder: Path, needed_bytes: int) -> None:
 
 
 @contextmanager
-def _saying_what_next(stage: staging.Stage, destination: Path) -> Iterator[None]:
-    """Keeps the stage after a failure of storage, and says so. Drops it after a refusal."""
+def _handling_failure(stage: staging.StagingArea, destination: Path) -> Iterator[None]:
+    """Keeps unfinished output after an `OSError`, and says how to resume. Deletes it after a refusal."""
     try:
         yield
     except CheckpointError:

@@ -1,4 +1,4 @@
-"""What the converter raises."""
+"""The converter's exception, and quoting for its messages."""
 
 from pathlib import Path
 

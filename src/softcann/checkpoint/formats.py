@@ -13,8 +13,8 @@ HIFLOAT8_LARGEST = 32768.0
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
-    """The rows and columns that share one scale. None is the whole axis."""
+class BlockShape:
+    """The size of a block: how many rows and columns share one scale. None is the whole axis."""
 
     rows: int | None
     columns: int | None
@@ -23,35 +23,35 @@ class Block:
         """The shape of a matrix's scales. Blocks at the edges may be short."""
         return -(-rows // self.rows) if self.rows else 1, -(-columns // self.columns) if self.columns else 1
 
-    def transposed(self) -> "Block":
-        return Block(self.columns, self.rows)
+    def transposed(self) -> "BlockShape":
+        return BlockShape(self.columns, self.rows)
 
 
-PER_TENSOR = Block(None, None)
-PER_ROW = Block(1, None)
-PER_32 = Block(1, 32)
+PER_TENSOR = BlockShape(None, None)
+PER_ROW = BlockShape(1, None)
+PER_32 = BlockShape(1, 32)
 
 
 @dataclass(frozen=True, slots=True)
-class Encoding:
-    """A tensor's values are its elements, times the scale of their block if there are scales."""
+class WeightEncoding:
+    """How a weight is stored: the dtype of its elements and, if it has scales, their block and dtype."""
 
     element: str
-    block: Block | None = None
+    block: BlockShape | None = None
     scale: str = "float32"
 
 
-def carrier(dtype: str) -> str:
-    """The dtype under which checkpoints store one that safetensors or its loaders have no name for."""
+def stored_dtype(dtype: str) -> str:
+    """The dtype that a file gives these values. It is uint8 for those that loaders have no name for."""
     return "uint8" if dtype in ("hifloat8", "float8_e8m0") else dtype
 
 
 @dataclass(frozen=True, slots=True)
-class Format:
-    """A value of `--to`."""
+class TargetFormat:
+    """A format that the converter writes: a value of `--to`."""
 
     name: str
-    encoding: Encoding
+    encoding: WeightEncoding
     scheme: Scheme | None = None  # how the scales and the codes are chosen
     scale_suffix: str = "_scale"
     label: str = ""  # its name in a quant_model_description.json, if that describes it
@@ -67,19 +67,19 @@ class Format:
 
     @property
     def has_offsets(self) -> bool:
-        """Whether its loader wants zero points, although they are all zero."""
+        """Whether a `weight_offset` of zeros is written beside each scale, as vllm-ascend expects."""
         return bool(self.label) and self.encoding.block == PER_ROW
 
 
-def _quantised(name: str, scale_suffix: str = "_scale") -> Format:
+def _quantised(name: str, scale_suffix: str = "_scale") -> TargetFormat:
     scheme = SCHEMES[name]
     assert scheme.block is not None
-    encoding = Encoding(scheme.element.name, Block(1, *scheme.block), scheme.scale.name)
-    return Format(name, encoding, scheme, scale_suffix)
+    encoding = WeightEncoding(scheme.element.name, BlockShape(1, *scheme.block), scheme.scale.name)
+    return TargetFormat(name, encoding, scheme, scale_suffix)
 
 
-def float_format(dtype: str) -> Format:
-    return Format(dtype, Encoding(dtype))
+def float_format(dtype: str) -> TargetFormat:
+    return TargetFormat(dtype, WeightEncoding(dtype))
 
 
 FORMATS = {
@@ -103,7 +103,7 @@ _SPELLINGS = {
 _BY_SPELLING = FORMATS | {other: FORMATS[name] for name, more in _SPELLINGS.items() for other in more.split()}
 
 
-def find_format(name: DTypeLike) -> Format:
+def find_format(name: DTypeLike) -> TargetFormat:
     """The format of this name, in any usual spelling, or of this dtype."""
     spelled = name.strip().lower().replace("-", "_") if isinstance(name, str) else resolve(name).name
     if spelled in _BY_SPELLING:

@@ -1,4 +1,7 @@
-"""Walks through JSON one member at a time. `json.loads` builds all of a text before any can be checked."""
+"""An incremental JSON reader for safetensors headers.
+
+`json.loads` builds the whole value first, so a header of junk could take gigabytes before it is refused.
+"""
 
 import json
 import re
@@ -20,7 +23,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 class JsonReader:
-    """A position in a JSON text. Its methods raise `ValueError`, or `JSONDecodeError` for bad syntax."""
+    """A cursor in a JSON text. Its methods raise `ValueError`, or `JSONDecodeError` for bad syntax."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -57,6 +60,7 @@ class JsonReader:
         return str(value)
 
     def small_value(self, what: str, max_characters: int) -> object:
+        """Reads the next value, which must fit in `max_characters`. `what` names it in errors."""
         try:
             value, length = _DECODER.raw_decode(self._text[self._position : self._position + max_characters])
         except json.JSONDecodeError:

@@ -1,12 +1,12 @@
-"""What a conversion tells its caller."""
+"""The result of a conversion, with each tensor's error."""
 
 import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from softcann.checkpoint.arithmetic import Sums
-from softcann.checkpoint.formats import Encoding
-from softcann.checkpoint.plan import Plan
+from softcann.checkpoint.formats import WeightEncoding
+from softcann.checkpoint.output.arithmetic import ErrorSums
+from softcann.checkpoint.plan import ConversionPlan
 from softcann.checkpoint.source.json_files import Json
 
 REPORT_KIND = "softcann conversion report"
@@ -46,10 +46,10 @@ class Conversion:
         return {"kind": REPORT_KIND} | asdict(self) | paths
 
 
-def tensor_reports(plan: Plan, sums: dict[str, Sums]) -> dict[str, TensorReport]:
+def tensor_reports(plan: ConversionPlan, sums: dict[str, ErrorSums]) -> dict[str, TensorReport]:
     reports = {}
     for name, (weight, encoding) in plan.weights.items():
-        measured = sums.get(name, Sums())
+        measured = sums.get(name, ErrorSums())
         reports[name] = TensorReport(
             source=_label(weight.encoding),
             target=_label(encoding),
@@ -59,5 +59,5 @@ def tensor_reports(plan: Plan, sums: dict[str, Sums]) -> dict[str, TensorReport]
     return reports
 
 
-def _label(encoding: Encoding) -> str:
+def _label(encoding: WeightEncoding) -> str:
     return f"scaled {encoding.element}" if encoding.block else encoding.element

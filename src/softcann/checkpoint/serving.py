@@ -1,9 +1,9 @@
-"""What vllm-ascend serves on each chip. It follows the source of its release 0.23.0."""
+"""Which schemes vllm-ascend serves on each chip, following the source of its release 0.23.0."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from softcann.checkpoint.container import Stored
+from softcann.checkpoint.container import StoredTensor
 from softcann.checkpoint.errors import quote
 from softcann.checkpoint.formats import FLOAT8S
 from softcann.checkpoint.layers.names import experts_of
@@ -16,7 +16,7 @@ from softcann.checkpoint.source.schemes.modelslim import weight_labels
 
 VLLM_ASCEND = "vllm-ascend"
 
-# Its names for the schemes that it has on each chip. They are also the labels of a description.
+# vllm-ascend's names for its schemes. They are also the labels in a quant_model_description.json.
 _INTEGER = ("W8A8", "W8A8_DYNAMIC", "W8A8_MIX", "W8A16", "W4A8_DYNAMIC", "W4A16", "W4A4_DYNAMIC")
 _ON_910B = (*_INTEGER, "W4A4_FLATQUANT_DYNAMIC")
 _FLOATING = ("W8A8FP8_DYNAMIC", "W8A8_MXFP8", "W4A8_MXFP", "W4A4_MXFP4", "W4A16_MXFP4")
@@ -32,7 +32,7 @@ _WITH_ACTIVATIONS = ("naive-quantized", "int-quantized", "float-quantized")
 
 @dataclass(frozen=True)
 class Serving:
-    """Whether vllm-ascend has a checkpoint's scheme on a chip. None means that it depends on the version."""
+    """Whether vllm-ascend serves a checkpoint, and why. `is_served` is None if its version decides."""
 
     is_served: bool | None
     reason: str
@@ -40,26 +40,26 @@ class Serving:
 
 
 def obstacle(model: Model, chip: str, changes_format: bool = False) -> str | None:
-    """Why this model would not be served, whatever it is converted to."""
+    """Why vllm-ascend would not serve this model whatever it is converted to, or None."""
     if chip not in SCHEMES_ON:
         return f"it does not run on a {chip}, only on {', '.join(SCHEMES_ON)}"
     if model.folder or "_class_name" in (model.config or {}):
         return "it serves one model in transformers' layout, not a pipeline or a part of one"
     if model.config is None and PARAMS not in model.neighbours:
         return "it needs the model's folder, with its config.json"
-    # There it multiplies by wo_a with scales in a layout that only its loader of that release makes.
+    # On a 950 its attention needs wo_a's scales in a layout that only its block FP8 loader builds.
     if chip == "950" and _is_deepseek_v4(model) and (changes_format or not _has_mxfp4_experts(model)):
         return "on a 950 it takes DeepSeek-V4 only as it was released, in block FP8 with MXFP4 experts"
     return None
 
 
 def verdict(model: Model, declaration: Declaration | None, chip: str) -> Serving:
-    """Judges from the config and the tensors' names alone, so the scheme need not be one that is read."""
+    """Whether vllm-ascend serves a model as it is. This needs only the config and the tensors' names."""
     if cause := obstacle(model, chip):
         return Serving(False, cause)
     tensors = model.tensors.values()
     if declaration is None:
-        if any(tensor.dtype in FLOAT8S or _is_coded(tensor) for tensor in tensors):
+        if any(tensor.dtype in FLOAT8S or _holds_integer_codes(tensor) for tensor in tensors):
             return Serving(False, "no config describes the quantised weights")
         return Serving(True, "the weights are plain floats")
     if declaration.method == "ascend":
@@ -85,21 +85,21 @@ def _has_nvfp4(model: Model) -> bool:
     return any(name.endswith(".weight_scale_2") for name in model.tensors)
 
 
-def _is_coded(tensor: Stored) -> bool:
+def _holds_integer_codes(tensor: StoredTensor) -> bool:
     is_weight = tensor.name.endswith(("weight", "weight_packed", "_blocks"))
     return is_weight and tensor.dtype in ("int8", "uint8", "int32")
 
 
 def _by_schemes(schemes: Collection[tuple[str, str]], chip: str) -> Serving:
-    """`schemes` pairs each quantised weight with vllm-ascend's name for its scheme."""
+    """The verdict on pairs of a quantised weight's name and vllm-ascend's name for its scheme."""
     for name, scheme in schemes:
         if scheme not in SCHEMES_ON[chip]:
             return Serving(False, f"it has no {quote(scheme)} on a {chip}")
         is_expert = experts_of(name) is not None
-        if scheme not in _FOR_EXPERTS if is_expert else scheme in _FOR_EXPERTS_ONLY:
-            return Serving(
-                False, f"it has {scheme} only for {'other layers than ' if is_expert else ''}experts"
-            )
+        if is_expert and scheme not in _FOR_EXPERTS:
+            return Serving(False, f"it has {scheme} only for other layers than experts")
+        if not is_expert and scheme in _FOR_EXPERTS_ONLY:
+            return Serving(False, f"it has {scheme} only for experts")
     return Serving(
         True, f"it has {' and '.join(sorted({scheme for _, scheme in schemes})) or 'floats'} on a {chip}"
     )
@@ -119,14 +119,17 @@ def _compressed_tensors(settings: Json, model: Model, chip: str) -> Serving:
             "of compressed-tensors it has only 8-bit weights by channel with quantised activations, "
             "W4A8, and INT4 experts",
         )
-    coded = [t.name for t in model.tensors.values() if t.dtype in FLOAT8S or _is_coded(t)]
+    coded = [t.name for t in model.tensors.values() if t.dtype in FLOAT8S or _holds_integer_codes(t)]
     if not coded:
         return Serving(False, "the config declares a scheme that the weights are not in")
     return _by_schemes([*_assigned(coded, sorted(filter(None, schemes)))], chip)
 
 
 def _assigned(names: list[str], schemes: list[str]) -> Iterator[tuple[str, str]]:
-    """The schemes that each weight may have. Targets name vLLM's modules, so they cannot be matched here."""
+    """Pairs each weight with every scheme that it may have.
+
+    A config's targets name vLLM's modules, not the file's tensors, so they cannot be matched here.
+    """
     for name in names:
         fitting = [scheme for scheme in schemes if (scheme == "W4A16") == name.endswith("_packed")] or schemes
         if experts_of(name):  # among several groups, one that suits experts is taken to be theirs
@@ -135,6 +138,7 @@ def _assigned(names: list[str], schemes: list[str]) -> Iterator[tuple[str, str]]
 
 
 def _scheme_of(group: Json, settings: Json) -> str | None:
+    """vllm-ascend's name for a compressed-tensors group's scheme, or None if it lacks that scheme."""
     weights, inputs = group["weights"], group.get("input_activations")
     form = weights.get("num_bits", 8), weights.get("type", "int"), weights.get("strategy")
     if weights.get("symmetric", True) is not True or weights.get("dynamic"):
@@ -154,6 +158,7 @@ def _scheme_of(group: Json, settings: Json) -> str | None:
 
 
 def _by_method(declaration: Declaration, model: Model, chip: str) -> Serving:
+    """The verdict on schemes other than msModelSlim's and compressed-tensors."""
     method, settings = declaration.method, declaration.settings
     is_block_fp8 = (method == "fp8" and settings.get("weight_block_size")) or "block_size_in" in settings
     is_mxfp8 = method == "mxfp8" or any(

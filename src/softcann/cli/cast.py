@@ -25,7 +25,7 @@ from softcann.files import cast_file
 from softcann.ops.cast import route
 from softcann.views import Shape
 
-_FATES = {
+_LOSS_LABELS = {
     "overflowed": "overflowed",
     "wrapped": "wrapped",
     "became_nan": "became NaN",
@@ -80,12 +80,12 @@ def cast(
             | {"losses": losses}
         )
         return
-    where = f", as on {chosen} ({UNITS[unit][0]})" if chosen.is_real else ""
+    where = f", as on {chosen} ({UNITS[unit].name})" if chosen.is_real else ""
     typer.echo(
         f"Wrote {printable(destination)}: {read.dtype} -> {written.dtype}, shape {list(written.shape)}{where}"
     )
-    if fates := [f"{count:,} {_FATES[name]}" for name, count in losses._asdict().items() if count]:
-        typer.echo(f"Of {written.size:,} values, {', '.join(fates)}.")
+    if counts := [f"{count:,} {_LOSS_LABELS[name]}" for name, count in losses._asdict().items() if count]:
+        typer.echo(f"Of {written.size:,} values, {', '.join(counts)}.")
 
 
 def _dims(text: str) -> Shape:

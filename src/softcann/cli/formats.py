@@ -6,7 +6,7 @@ import typer
 
 from softcann import dtypes
 from softcann.advice import limits
-from softcann.advice.values import spelled
+from softcann.advice.values import format_number
 from softcann.chips import CHIPS, NO_CHIP
 from softcann.cli.terminal import JsonOption, console, print_json, table
 from softcann.dtypes import DType, Encoding, Kind
@@ -32,7 +32,7 @@ def formats(
                 "--codes needs a float of up to 16 bits: `softcann formats hifloat8 --codes`."
             )
         values = enumerate(limits.code_values(dtype))
-        report = {f"{code:0{dtype.bits // 4}X}": spelled(value) for code, value in values}
+        report = {f"{code:0{dtype.bits // 4}X}": format_number(value) for code, value in values}
         if not as_json:
             typer.echo("\n".join(f"{code}  {value}" for code, value in report.items()))
     elif dtype is None:
@@ -68,7 +68,7 @@ def _report(dtype: DType) -> Report:
     if dtype in TARGETS.on(NO_CHIP):
         for key, saturate in (("cast_gives", False), ("saturating_cast_gives", True)):
             results = limits.special_results(dtype, saturate)
-            report[key] = {value: spelled(result) for value, result in results.items()}
+            report[key] = {value: format_number(result) for value, result in results.items()}
     return report
 
 
@@ -139,10 +139,10 @@ def _show_one(dtype: DType, report: Report) -> None:
         )
         rows |= {
             "Layout": _layout(real),
-            "Largest": spelled(report["largest"]),
-            "Least normal": spelled(report["smallest_normal"]),
-            "Least above 0": spelled(report["smallest_positive"]),
-            "Step above 1": spelled(report["epsilon"]),
+            "Largest": format_number(report["largest"]),
+            "Least normal": format_number(report["smallest_normal"]),
+            "Least above 0": format_number(report["smallest_positive"]),
+            "Step above 1": format_number(report["epsilon"]),
             "Precision in bits": "\n".join(bands),
             "Specials": _specials(report),
         }

@@ -35,10 +35,8 @@ def cast(
 ) -> None:
     """Print the kernel that casts a long contiguous tensor. The target need not be present."""
     read, written = (strided(resolve(name), _SHAPE) for name in (source, destination))
-    operator, chosen = (
-        SATURATING_CAST if saturate else OPERATORS["Cast"],
-        None if chip is None else find_chip(chip),
-    )
+    operator = SATURATING_CAST if saturate else OPERATORS["Cast"]
+    chosen = None if chip is None else find_chip(chip)
     (only,) = plan(operator, chosen, [read, written.dtype, written]).passes
     module, machine = _module(only.job, target.strip().lower(), f"cast_{read.dtype}_to_{written.dtype}")
     typer.echo((llvm.optimised_ir if ir else llvm.assembly)(module, machine), nl=False)

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from softcann import dtypes
 from softcann.advice.chains import Chain, find_chain
-from softcann.advice.values import spelled
+from softcann.advice.values import format_number
 from softcann.chips import CHIPS, Chip, Unit, current_chip, find_chip
 from softcann.cli.terminal import CHIP_HELP, JsonOption, console, print_json, table
 from softcann.dtypes import DType, listed
@@ -19,13 +19,21 @@ from softcann.ops.cast import SOURCES, TARGETS, Route
 if TYPE_CHECKING:
     from rich.text import Text
 
-# Each unit's name, colour and mark. The marks differ in shape, so the grid reads without colour too.
+
+class UnitStyle(NamedTuple):
+    """How a unit is shown. The marks differ in shape, so the grid reads without colour too."""
+
+    name: str
+    colour: str
+    mark: str
+
+
 UNITS = {
-    Unit.AICORE: ("AI Core", "green", "#"),
-    Unit.AICPU: ("AI CPU", "yellow", "o"),
-    Unit.REFUSED: ("refused", "red", "."),
-    Unit.COPY: ("copy", "dim", "="),
-    Unit.HOST: ("host", "green", "#"),
+    Unit.AICORE: UnitStyle("AI Core", "green", "#"),
+    Unit.AICPU: UnitStyle("AI CPU", "yellow", "o"),
+    Unit.REFUSED: UnitStyle("refused", "red", "."),
+    Unit.COPY: UnitStyle("copy", "dim", "="),
+    Unit.HOST: UnitStyle("host", "green", "#"),
 }
 _CASTABLE = [dtype for dtype in dtypes.BY_NAME.values() if dtype in dtypes.named("castable")]
 _ABBREVIATIONS = {
@@ -62,6 +70,7 @@ def route(
 
 
 def _refusal(direct: Route) -> tuple[Status, str]:
+    """The status and the reason with which a chip refuses a cast."""
     if direct.source not in SOURCES.on(direct.chip):
         return Status.ACLNN_ERR_PARAM_INVALID, f"Cast does not read {direct.source}"
     if direct.target not in TARGETS.on(direct.chip):
@@ -81,7 +90,7 @@ def _pair_report(direct: Route, chain: Chain | None) -> dict[str, Any]:
     if chain is None:
         return report
     example = chain.difference and {
-        name: spelled(value) for name, value in chain.difference._asdict().items()
+        name: format_number(value) for name, value in chain.difference._asdict().items()
     }
     return report | {
         "chain": {
@@ -100,12 +109,13 @@ def _advice(direct: Route, chain: Chain | None) -> str:
         status, reason = _refusal(direct)
         lines.append(f"{reason} ({status.value}).")
     if chain is None:
-        if direct.unit is Unit.AICPU or (lines and status is Status.ACLNN_ERR_INNER_NULLPTR):
+        takes_both = direct.source in SOURCES.on(direct.chip) and direct.target in TARGETS.on(direct.chip)
+        if direct.unit is Unit.AICPU or (direct.unit is Unit.REFUSED and takes_both):
             lines.append("There is no chain of AI Core casts.")
         return "\n".join(lines)
     lines.append(f"AI Core chain: {' -> '.join(map(str, chain.dtypes))}")
     if chain.difference:
-        value, by_chain, wanted = map(spelled, chain.difference)
+        value, by_chain, wanted = map(format_number, chain.difference)
         lines.append(f"It can change values: {value} gives {by_chain}, not {wanted}.")
     else:
         other = "the AI CPU" if direct.unit is Unit.AICPU else "a direct cast"
@@ -116,14 +126,18 @@ def _advice(direct: Route, chain: Chain | None) -> str:
 
 
 def _show_pair(answers: list[tuple[Route, Chain | None]], as_json: bool) -> None:
-    source, target = answers[0][0][:2]
+    first, _ = answers[0]
+    source, target = first.source, first.target
     if as_json:
         chips = [_pair_report(*answer) for answer in answers]
         print_json({"source": source.name, "target": target.name, "chips": chips})
         return
     from rich.text import Text
 
-    rows = [(each.chip.name, Text(*UNITS[each.unit][:2]), _advice(each, chain)) for each, chain in answers]
+    rows = [
+        (each.chip.name, Text(UNITS[each.unit].name, UNITS[each.unit].colour), _advice(each, chain))
+        for each, chain in answers
+    ]
     console().print(Text(f"{source} -> {target}", "bold"), table(("", "", ""), rows))
 
 
@@ -151,7 +165,7 @@ def _abbreviated(dtype: DType) -> str:
 
 
 def grid(chip: Chip) -> "Text":
-    """The pairs among the dtypes that a chip takes, and a key that counts them."""
+    """Draws the unit of every cast between a chip's dtypes, with a key that counts them."""
     from rich.text import Text
 
     shown = [dtype for dtype in _CASTABLE if dtype in TARGETS.on(chip)]
@@ -166,7 +180,7 @@ def grid(chip: Chip) -> "Text":
         for target in shown:
             unit = cast.route(source, target, chip).unit
             counts[unit] += 1
-            text.append(f"  {UNITS[unit][2]}", UNITS[unit][1])
+            text.append(f"  {UNITS[unit].mark}", UNITS[unit].colour)
         text.append("\n")
     key = [
         Text(f"{mark} {name} ({counts[unit]})", colour)

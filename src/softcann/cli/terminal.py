@@ -1,4 +1,4 @@
-"""What every command needs to talk to a terminal. Rich loads on first use, since JSON needs none of it."""
+"""Options and output that the commands share. Rich is imported on first use, since JSON needs none of it."""
 
 import json
 import unicodedata
@@ -45,7 +45,7 @@ def printable(text: object) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """JSON would write a named tuple as a list."""
+    """A value with its named tuples turned into dicts. JSON would write them as lists."""
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):
@@ -70,7 +70,7 @@ def table(headings: Iterable[str], rows: Iterable[Iterable["RenderableType"]]) -
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """Gives a function of the bytes done and the bytes in all. It draws only on a terminal."""
+    """Yields a function that takes the bytes done and the bytes in all. The bar shows only on a terminal."""
     from rich import progress as bars
 
     errors = console(stderr=True)

@@ -1,4 +1,4 @@
-"""Replaying a device's record under the same chip, and sorting its cases by how they agree."""
+"""Compares a device's record with softcann's results for the same chip."""
 
 import json
 from enum import StrEnum
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softcann.advice.values import differing, exact, spelled
+from softcann.advice.values import differing, format_number, widened
 from softcann.arrays.functions import cast, ceil
 from softcann.arrays.tensors import Tensor, frombuffer
 from softcann.chips import Chip, find_chip, use_chip
@@ -19,6 +19,8 @@ _LARGEST_RECORD_BYTES = 16 << 20  # the recorder writes about 40 kB
 
 
 class Verdict(StrEnum):
+    """How the device and softcann agree on a case."""
+
     SAME = "same"
     NAN_BITS = "nan_bits"  # the same but for the sign and payload of NaNs, which CANN does not promise
     DIFFERENT = "different"
@@ -28,11 +30,15 @@ class Verdict(StrEnum):
 
 
 class Element(NamedTuple):
+    """One element of a tensor, for display."""
+
     code: str  # in hexadecimal, most significant digit first
     value: str
 
 
-class Difference(NamedTuple):
+class Mismatch(NamedTuple):
+    """An element for which the device and softcann give different bits."""
+
     position: int
     input: Element
     device: Element
@@ -40,16 +46,20 @@ class Difference(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """The result of comparing one case."""
+
     question: str
     operator: str
     source: str
     target: str
     verdict: Verdict
-    differences: tuple[Difference, ...] = ()
+    differences: tuple[Mismatch, ...] = ()
     error: str | None = None  # of the one side that failed
 
 
 class Comparison(NamedTuple):
+    """The result of comparing a whole record."""
+
     soc_name: str
     chip: Chip
     is_other_mode: bool  # the device's overflow mode is not the one that softcann follows for the chip
@@ -57,7 +67,7 @@ class Comparison(NamedTuple):
 
 
 def compare(path: Path, chip_name: str | None = None) -> Comparison:
-    """`chip_name` stands in for the record's own, if given."""
+    """Replays a record's cases. `chip_name`, if given, replaces the chip that the record names."""
     record = _read(path)
     try:
         chip = _recorded_chip(record.get("soc_name")) if chip_name is None else find_chip(chip_name)
@@ -95,18 +105,15 @@ def _recorded_chip(soc_name: object) -> Chip:
     if not isinstance(soc_name, str):
         raise SoftcannError("The record does not name its chip. Name it with --chip.")
     try:
-        # From a device the bare string is not ambiguous: it is the first generation.
+        # A device that reports "Ascend910B", with no digit after it, is a first-generation 910.
         return find_chip("910A" if soc_name == "Ascend910B" else soc_name)
     except AclnnError as error:
         raise SoftcannError(f"The record's chip: {error.message} Name the one to use with --chip.") from None
 
 
 def _compare_case(case: dict[str, Any]) -> Outcome:
-    source, target, data = (
-        resolve(str(case["source"])),
-        resolve(str(case["target"])),
-        bytes.fromhex(case["input"]),
-    )
+    source, target = resolve(str(case["source"])), resolve(str(case["target"]))
+    data = bytes.fromhex(case["input"])
     inputs = frombuffer(data, source, 8 * len(data) // source.bits)
     named = str(case["question"]), case["operator"], source.name, target.name
     is_ceil = case["operator"] == "Ceil" and source is target
@@ -125,8 +132,8 @@ def _compare_case(case: dict[str, Any]) -> Outcome:
         raise ValueError(f"{len(output)} bytes of {target}, where {ours.nbytes} belong")
     theirs = frombuffer(output, ours.dtype, ours.shape)
     rows = enumerate(zip(_elements(inputs), _elements(theirs), _elements(ours), strict=True))
-    differences = [Difference(index, *row) for index, row in rows if row[1].code != row[2].code]
-    values = exact(theirs), exact(ours)
+    differences = [Mismatch(index, *row) for index, row in rows if row[1].code != row[2].code]
+    values = widened(theirs), widened(ours)
     is_nan_bits = np.isnan(values[0]) & ~differing(*values)
     if in_value := tuple(each for each in differences if not is_nan_bits[each.position]):
         return Outcome(*named, Verdict.DIFFERENT, in_value)
@@ -136,7 +143,8 @@ def _compare_case(case: dict[str, Any]) -> Outcome:
 def _elements(values: Tensor) -> list[Element]:
     digits, width = values.tobytes()[::-1].hex().upper(), values.dtype.bits // 4
     ends = (len(digits) - index * width for index in range(values.size))
-    numbers = exact(values).tolist()
+    numbers = widened(values).tolist()
     return [
-        Element(digits[end - width : end], spelled(number)) for end, number in zip(ends, numbers, strict=True)
+        Element(digits[end - width : end], format_number(number))
+        for end, number in zip(ends, numbers, strict=True)
     ]

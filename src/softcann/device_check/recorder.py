@@ -47,6 +47,8 @@ NPU_DTYPES = {
 
 
 class Case(NamedTuple):
+    """One cast or ceiling to run on the device."""
+
     question: str
     source: str
     target: str  # for Ceil, the same as the source
@@ -129,7 +131,7 @@ def cases() -> Iterator[Case]:
 
 
 def run(case: Case, torch: Any, npu: Any, device: str) -> bytes:
-    """The result's bytes. The input is made from bytes too, so the host converts nothing."""
+    """Runs a case and returns the result's bytes. The input is raw bytes, so the host converts nothing."""
 
     def carrier(dtype: str) -> Any:
         return torch.uint8 if dtype in NPU_DTYPES else getattr(torch, dtype)
@@ -155,7 +157,7 @@ def run(case: Case, torch: Any, npu: Any, device: str) -> bytes:
 
 
 def attempt(function: Any, *arguments: Any) -> tuple[Any, str | None]:
-    """The result, or else the first line of the error. What a version or a chip lacks is worth recording."""
+    """Calls a function. Returns (result, None), or (None, the first line of its error)."""
     try:
         return function(*arguments), None
     except Exception as error:
@@ -163,6 +165,7 @@ def attempt(function: Any, *arguments: Any) -> tuple[Any, str | None]:
 
 
 def record(torch: Any, npu: Any, device: str) -> dict[str, Any]:
+    """Runs every case, and returns the record."""
     npu.npu.set_device(device)
     npu.npu.set_compile_mode(jit_compile=False)  # the aclnn operators, not graphs compiled on the spot
     results = []

@@ -7,17 +7,18 @@ from typing import BinaryIO, NamedTuple
 from softcann.aclnn import aclnnCastGetWorkspaceSize
 from softcann.dtypes import DType
 from softcann.files import npy, raw
-from softcann.files.chunks import Conversion, cast_in_order
-from softcann.files.losses import Losses, Tally
+from softcann.files.chunks import ChunkCast, cast_in_order
+from softcann.files.losses import LossCounter, Losses
 from softcann.files.output import whole_file
-from softcann.files.stored import FileError, Stored, fitted
+from softcann.files.stored import FileError, StoredArray, resolve_shape
 from softcann.files.transposing import cast_transposing
 from softcann.views import Shape, View, strided
 
 _ARCHIVE_SUFFIXES = (".npz", ".safetensors", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".pkl", ".gz", ".zip")
 _TEXT_SUFFIXES = (".txt", ".csv", ".json")
-# Files that pass for raw data when they are named .bin. No array starts so by chance.
-_DISGUISES = {
+_OWNER_READ_WRITE, _OTHERS_READ_WRITE = 0o600, 0o066
+# The first bytes of files that would pass for raw data if they were named .bin.
+_OTHER_FORMATS = {
     b"PK\x03\x04\x00\x00": "it is an archive from torch.save. Load it, and save one array as .npy.",
     b"PK\x03\x04\x2d\x00": "it is an archive from numpy.savez. Load it, and save one array as .npy.",
     b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull` in its folder.",
@@ -25,8 +26,10 @@ _DISGUISES = {
 
 
 class CastFile(NamedTuple):
-    read: Stored
-    written: Stored
+    """The result of `cast_file`: the arrays that were read and written, and the values that were lost."""
+
+    read: StoredArray
+    written: StoredArray
     losses: Losses
 
 
@@ -41,7 +44,7 @@ def cast_file(
     overwrite: bool = False,
     progress: Callable[[int, int], None] = lambda done_bytes, total_bytes: None,
 ) -> CastFile:
-    """Cast under the chip in force. The destination is .npy if it is named so, and raw otherwise."""
+    """Casts a file under the current chip. The destination is .npy if it is named so, and raw otherwise."""
     for path in (source, destination):
         if path.suffix.lower() in _ARCHIVE_SUFFIXES:
             raise FileError(
@@ -66,8 +69,8 @@ def cast_file(
         is_npy = destination.suffix.lower() == ".npy"
         written = (npy if is_npy else raw).stored(target, shape)
         is_transposed = read.is_column_major and read.size > max(read.shape, default=1)
-        tally, done_bytes = Tally(read.dtype, target), 0
-        mode = source.stat().st_mode & 0o066 | 0o600  # a private input gives a private output
+        counter, done_bytes = LossCounter(read.dtype, target), 0
+        mode = (source.stat().st_mode & _OTHERS_READ_WRITE) | _OWNER_READ_WRITE  # a private input stays so
 
         def advance(size_bytes: int) -> None:
             nonlocal done_bytes
@@ -79,19 +82,21 @@ def cast_file(
             advance(0)
             if is_npy:
                 npy.write_header(output, written)
-            conversion = Conversion(read, written, saturate, tally)
+            chunk_cast = ChunkCast(read, written, saturate, counter)
             if is_transposed:
-                cast_transposing(file, output, conversion, advance, destination.parent)
+                cast_transposing(file, output, chunk_cast, advance, destination.parent)
             else:
-                cast_in_order(file, output, conversion, advance)
-    return CastFile(read, written, tally.losses)
+                cast_in_order(file, output, chunk_cast, advance)
+    return CastFile(read, written, counter.losses)
 
 
-def _describe(file: BinaryIO, path: Path, dtype: DType | None, shape: Shape | None) -> tuple[Stored, Shape]:
-    """What the file holds, and the result's shape. The file is left at the first element."""
+def _describe(
+    file: BinaryIO, path: Path, dtype: DType | None, shape: Shape | None
+) -> tuple[StoredArray, Shape]:
+    """Returns the array in a file and the result's shape, and leaves the file at its first element."""
     size_bytes, start = path.stat().st_size, file.read(64)
     file.seek(0)
-    for magic, cause in _DISGUISES.items():
+    for magic, cause in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise FileError(cause)
     if not start.startswith(npy.MAGIC):
@@ -106,7 +111,7 @@ def _describe(file: BinaryIO, path: Path, dtype: DType | None, shape: Shape | No
             f"its header promises {array.size_bytes:,} bytes, but {data_bytes:,} follow. "
             f"{cause}: save it again."
         )
-    wanted = array._replace(shape=array.shape if shape is None else fitted(shape, array.size))
+    wanted = array._replace(shape=array.shape if shape is None else resolve_shape(shape, array.size))
     if wanted.size != array.size:
         raise FileError(f"its shape {list(array.shape)} does not reshape to --shape {list(shape or ())}.")
     return array, wanted.shape

@@ -13,11 +13,11 @@ from softcann.chips import use_chip
 from softcann.dtypes import DType, Kind
 
 _STEP_ELEMENTS = 1 << 18  # so that the masks stay in cache, however much is counted at once
-_QUICK_IN_NUMPY = dtypes.named("ints float32 float64")
+_FAST_IN_NUMPY = dtypes.named("ints float32 float64")
 
 
 class Losses(NamedTuple):
-    """How many values met each fate. The two parts of a complex value count separately."""
+    """Counts of destroyed values, by cause. The two parts of a complex value count separately."""
 
     overflowed: int = 0  # to infinity, or to the end of the target's range
     wrapped: int = 0
@@ -26,8 +26,8 @@ class Losses(NamedTuple):
     lost_imaginary_part: int = 0
 
 
-class Tally:
-    """The losses of one cast, added up a chunk at a time."""
+class LossCounter:
+    """Adds up the losses of one cast, a chunk at a time."""
 
     def __init__(self, source: DType, target: DType) -> None:
         self._target = target.part or target
@@ -42,7 +42,8 @@ class Tally:
             self._limits = float_limits(self._target)
             self._below, self._above = -self._limits.largest, self._limits.largest
         self._out_of_range = self._became_nan = self._became_zero = self._lost_imaginary_part = 0
-        # A pair either clamps or wraps. One result cannot tell which, as a wrapped one may equal the limit.
+        # A cast either clamps every value or wraps every value. One wrapped result may equal the limit by
+        # chance, so this is settled over the whole file.
         self._wraps = False
 
     @property
@@ -81,6 +82,7 @@ class Tally:
         self._became_zero += _count((values != 0) & (outcomes == 0) & ~is_outside)
 
     def _outside_integers(self, values: NDArray[Any], outcomes: NDArray[Any]) -> NDArray[np.bool_]:
+        """Marks the values beyond an integer target's range, and notes whether they wrapped."""
         lowest, highest = self._target.integer_range
         whole = np.trunc(values) if values.dtype.kind == "f" else values
         # Both bounds are zero or powers of two, which floats hold exactly.
@@ -89,17 +91,17 @@ class Tally:
         return np.asarray(is_low | is_high)
 
     def _outside_floats(self, values: NDArray[Any], outcomes: NDArray[Any]) -> NDArray[np.bool_]:
+        """Marks the values that overflowed a float target, and counts those that became NaN."""
         self._became_nan += _count(np.isnan(outcomes) & ~np.isnan(values))
-        threshold = np.float64(
-            overflow_threshold(self._target, self._limits)
-        )  # which the values' own type may not hold
+        # As float64, since the values' own dtype may not hold it.
+        threshold = np.float64(overflow_threshold(self._target, self._limits))
         is_clamped = np.isfinite(outcomes) & ((values >= threshold) | (values <= -threshold))
         return np.asarray(is_clamped | (np.isinf(outcomes) & np.isfinite(values)))
 
 
 def _numbers(values: Tensor) -> NDArray[Any]:
-    """The same real numbers, in a type that NumPy is quick with."""
-    if values.dtype not in _QUICK_IN_NUMPY:
+    """The same real numbers, in a dtype that NumPy computes with quickly."""
+    if values.dtype not in _FAST_IN_NUMPY:
         values = cast(values, "float32" if values.dtype.kind is Kind.FLOAT else "int8")
     return values.numpy()
 

@@ -23,7 +23,7 @@ def _check(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def _naming_a_lack_of_room(path: Path) -> Iterator[None]:
+def _reporting_full_disk(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -35,7 +35,7 @@ def _naming_a_lack_of_room(path: Path) -> Iterator[None]:
 
 
 def _create(partial: Path, mode: int) -> BinaryIO:
-    """A new file. Where the file system allows, it has no name yet, and so vanishes with the process."""
+    """Opens a new file. Where possible it has no name yet, so that it vanishes if the process dies."""
     if hasattr(os, "O_TMPFILE") and _OPEN_FILES.is_dir():
         with suppress(OSError):
             return os.fdopen(os.open(partial.parent, os.O_TMPFILE | os.O_WRONLY, mode), "wb")
@@ -49,7 +49,7 @@ def _create(partial: Path, mode: int) -> BinaryIO:
 
 @contextmanager
 def whole_file(path: Path, overwrite: bool, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """A file that becomes `path` if the block ends well.
+    """Opens a temporary file that replaces `path` if the `with` block ends without an exception.
 
     It takes the permissions of the file that it replaces, or else `mode` less the umask.
     """
@@ -61,7 +61,7 @@ def whole_file(path: Path, overwrite: bool, mode: int = 0o666) -> Iterator[Binar
             leftover.unlink()
     partial = place.with_name(f"{prefix}{uuid.uuid4().hex}.partial")
     try:
-        with _naming_a_lack_of_room(path), _create(partial, 0o600 if place.exists() else mode) as file:
+        with _reporting_full_disk(path), _create(partial, 0o600 if place.exists() else mode) as file:
             yield file
             file.flush()
             _check(path, overwrite)  # it may have appeared meanwhile

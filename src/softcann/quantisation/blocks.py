@@ -40,7 +40,7 @@ def grid_shape(shape: Shape, block: Block) -> Shape:
 
 
 class _Run(NamedTuple):
-    """Equally long blocks along one axis."""
+    """A stretch of one axis whose blocks are equally long."""
 
     elements: slice
     blocks: slice
@@ -56,14 +56,18 @@ def _runs(length: int, step: int) -> Iterator[_Run]:
 
 
 class _Region(NamedTuple):
+    """A part of a tensor whose blocks have one shape."""
+
     elements: tuple[slice, ...]
     blocks: tuple[slice, ...]
     shape: Shape
 
     def of_elements(self, x: Value) -> Value:
+        """The region of a tensor, with each axis split in two: which block, and where in it."""
         return x[self.elements].reshape(self.shape)
 
     def of_grid(self, grid: Value) -> Value:
+        """The region's part of a grid of scales, shaped to broadcast against `of_elements`."""
         counts = self.shape[::2]
         return grid[self.blocks].reshape([length for count in counts for length in (count, 1)])
 
@@ -79,13 +83,13 @@ def _regions(shape: Shape, block: Block) -> Iterator[_Region]:
 
 
 def largest_in_region(region: Value) -> Value:
-    """Each block's largest magnitude as float32, from a view that `by_blocks` gives. NaN wins."""
+    """Each block's largest magnitude as float32, from a region that `by_blocks` gives. A NaN propagates."""
     wide = region.held_in(float32).labelled(float32)
     return graph.largest_magnitude(wide, range(1, region.ndim, 2)) if region.ndim else abs(wide)
 
 
 def largest_magnitudes(x: Value, block: Block) -> Value:
-    """Each block's largest magnitude, as a float32 grid. NaN wins, and an empty block gives 0."""
+    """Each block's largest magnitude, as a float32 grid. A NaN propagates, and an empty block gives 0."""
     grid = grid_shape(x.shape, block)
     if not x.size:
         return graph.zeros(grid, float32)
@@ -102,9 +106,10 @@ def by_blocks(
     elements: Sequence[Value | None],
     grids: Sequence[Value | None] = (),
 ) -> Value:
-    """An element function of some tensors of one shape, and then of values that each block has one of.
+    """Applies an element function region by region, and assembles the results.
 
-    Any but the first may be None, which the function is given as it is.
+    `function` gets the tensors in `elements`, which have one shape, and then those in `grids`, which have a
+    value for each block. Any but the first may be None, which is passed on as it is.
     """
     assert elements[0] is not None
     shape = elements[0].shape

@@ -1,4 +1,4 @@
-"""From a tensor to its codes and scales, and back."""
+"""Quantising a tensor to codes and scales, and decoding them."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from softcann.quantisation.schemes import Scheme
 
 
 class Parts(NamedTuple):
-    """A quantised tensor."""
+    """The codes and scales of a quantised tensor, as graph values."""
 
     codes: Value
     scales: Value  # one for each block: see `grid_shape`
@@ -22,11 +22,12 @@ class Parts(NamedTuple):
 
 
 def _directed(scaled: Value, scheme: Scheme, random: Value | None) -> Value:
-    """Scaled values after the scheme's rounding, if it has one other than the nearest."""
+    """Applies the scheme's rounding to scaled values, unless it is the default."""
     if scheme.rounding is None:
         return scaled
     rounded = rounded_for(scaled, scheme.element, scheme.rounding, random)
-    if scheme.rounding is Rounding.HYBRID:  # which would take every block's peak of 16 up to 20
+    if scheme.rounding is Rounding.HYBRID:
+        # Hybrid rounding would take each block's peak of 16 up to 20, so the peak rounds to nearest.
         return graph.where(abs(scaled) < scheme.peak, rounded, scaled)
     return rounded
 
@@ -38,7 +39,7 @@ def _tensor_scale(x: Value, scheme: Scheme) -> Value:
 def encode(
     x: Value, scales: Value, scheme: Scheme, tensor_scale: Value | None = None, random: Value | None = None
 ) -> Value:
-    """The codes under given scales, clamped to the element's range. `random` is for stochastic rounding."""
+    """Quantises with given scales, clamping to the element's range. `random` is for stochastic rounding."""
 
     def of_region(values: Value, bits: Value | None, factors: Value, outer: Value | None) -> Value:
         scaled = _directed(scaled_down(values, factors, outer), scheme, bits)
@@ -73,7 +74,7 @@ def decode(
 def quantise(
     x: Value, scheme: Scheme, tensor_scale: Value | None = None, random: Value | None = None
 ) -> Parts:
-    """Choose the scales, and the tensor's too unless it is given, and encode."""
+    """Chooses the scales, and the tensor scale unless it is given, and encodes."""
     largest = largest_magnitudes(x, scheme.block)
     if scheme.has_tensor_scale and tensor_scale is None:
         tensor_scale = _tensor_scale(largest, scheme)
@@ -84,14 +85,14 @@ def quantise(
 def round_trip(
     x: Value, scheme: Scheme, tensor_scale: Value | None = None, random: Value | None = None
 ) -> Value:
-    """What `decode` makes of `quantise`, with each block taken there and back while it is in cache."""
+    """Fake quantisation: the result of `quantise` and `decode`, computed while each block is in cache."""
     if scheme.has_tensor_scale and tensor_scale is None:
         tensor_scale = _tensor_scale(x, scheme)
 
     def of_region(values: Value, bits: Value | None) -> Value:
         scales = block_scales(largest_in_region(values), scheme, tensor_scale)
         scaled = _directed(scaled_down(values, scales, tensor_scale), scheme, bits)
-        # Only a NaN scale makes `scaled` NaN, and that scale makes the product NaN again.
+        # `nearest_in` garbles a NaN. Only a NaN scale gives one here, and multiplying by it restores it.
         return scaled_up(nearest_in(scaled, scheme.element), scales, tensor_scale)
 
     return by_blocks(of_region, scheme.block, [x, random])

@@ -11,7 +11,7 @@ _HYBRID_SOURCES = named("float32 float16 bfloat16")
 
 
 def rounded_for(x: Value, target: DType, rounding: Rounding, random: Value | None = None) -> Value:
-    """`x` moved to one of the target's values, so that casting it there rounds no further.
+    """Rounds `x` to values that `target` holds, keeping a wide dtype. A cast to `target` is then exact.
 
     Stochastic rounding takes 32 or more `random` bits for each element.
     """
@@ -37,5 +37,5 @@ def rounded_for(x: Value, target: DType, rounding: Rounding, random: Value | Non
 
 
 def nearest_in(x: Value, target: DType) -> Value:
-    """A float32 after a saturating cast to a narrow dtype and back, in fewer steps. It must not be NaN."""
+    """Rounds float32 values as a saturating cast to `target` and back would, but faster. None may be NaN."""
     return graph.on_codes(kernels.nearest, [x], float32, target)

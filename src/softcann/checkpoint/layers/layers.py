@@ -1,4 +1,4 @@
-"""What is known of a model's layers, from its tensors' names or from its loader."""
+"""The record of a model's layers, which is filled in from tensor names or from transformers."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field

@@ -50,10 +50,10 @@ def ask_transformers(config: Json, tensors: list[Entry], is_compressed_tensors: 
     scheme = {"quantization_config": _NOTHING_COMPRESSED} if is_compressed_tensors and has_experts else {}
     try:
         model, problems = _load(config | scheme, tensors)
-        survey = _Survey(model, get_model_conversion_mapping(model), is_compressed_tensors)
+        finder = _LayerFinder(model, get_model_conversion_mapping(model), is_compressed_tensors)
         for tensor in tensors:
             if len(tensor.shape) >= 2:
-                survey.add(tensor.name)
+                finder.add(tensor.name)
     except UnknownArchitecture:
         raise
     except Exception as cause:  # models raise what they like for a config that they do not take
@@ -61,10 +61,11 @@ def ask_transformers(config: Json, tensors: list[Entry], is_compressed_tensors: 
             f"transformers fails to load the source, so its linear layers are unknown: {_summary(cause)}. "
             "Put that right, or choose a float format."
         ) from None
-    return survey.layers(partial(_verify, problems))
+    return finder.layers(partial(_verify, problems))
 
 
 def _verify(float_problems: set[str], config: Json, tensors: Iterable[Entry]) -> None:
+    """Raises `CheckpointError` if the planned result loads worse than the source does in floats."""
     advice = "Choose another format, or leave the layers at fault in floats with --exclude."
     try:
         _, problems = _load(config, tensors)
@@ -81,7 +82,7 @@ def _summary(error: Exception) -> str:
 
 
 def _load(config: Json, tensors: Iterable[Entry]) -> tuple[Any, set[str]]:
-    """A model on PyTorch's meta device, and the parameters that it would get wrong."""
+    """Loads a model on PyTorch's meta device. Returns it, with the names of missing and ignored tensors."""
     import torch
 
     state = {
@@ -138,8 +139,8 @@ def _quietly() -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
-class _Survey:
-    """Follows each matrix of a file to the parameters that it is loaded into."""
+class _LayerFinder:
+    """Builds `Layers`, by following each matrix of a file to the parameters that it is loaded into."""
 
     def __init__(self, model: Any, transforms: list[Any], is_compressed_tensors: bool) -> None:
         from transformers.core_model_loading import WeightConverter, WeightRenaming
@@ -214,6 +215,7 @@ class _Survey:
         return [key.replace(targets[0], target) for target in targets], self._by_pattern[pattern]
 
     def _obstacle(self, target: str, converter: Any) -> str | None:
+        """Why transformers would not apply a scale to this parameter, or None if it would."""
         from torch import nn
 
         module = self._modules[module_of(target)]

@@ -33,10 +33,12 @@ def is_conv1d(name: str, config: Json | None) -> bool:
 
 
 def module_of(name: str) -> str:
+    """ "layers.0.up_proj" for "layers.0.up_proj.weight"."""
     return name.rpartition(".")[0]
 
 
 def leaf_of(name: str) -> str:
+    """ "weight" for "layers.0.up_proj.weight"."""
     return name.rpartition(".")[2]
 
 
@@ -46,11 +48,12 @@ def is_in_layer(name: str) -> bool:
 
 
 def without_numbers(name: str) -> str:
+    """ "layers.*.up_proj" for "layers.0.up_proj"."""
     return ".".join("*" if part.isdecimal() else part for part in name.split("."))
 
 
 def experts_of(name: str) -> str | None:
-    """For a name within one expert, the module that holds all the experts of its layer."""
+    """ "mlp.experts" for "mlp.experts.3.up_proj.weight", and None for a name outside any expert."""
     match = _EXPERT.match(name)
     return match[1] if match else None
 
@@ -60,7 +63,7 @@ def is_stacked_experts(tensor: Entry) -> bool:
 
 
 def expert_stacks(tensors: Mapping[str, Entry]) -> dict[str, bool]:
-    """Each stack of gate and up projections, and of down projections, with whether it is transposed."""
+    """Maps each stacked `gate_up_proj` and `down_proj` tensor to whether it is transposed."""
     stacks: dict[str, bool] = {}
     for name, tensor in tensors.items():
         down = tensors.get(f"{module_of(name)}.down_proj")

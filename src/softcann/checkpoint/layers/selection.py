@@ -1,4 +1,4 @@
-"""Chooses the matrices that an 8-bit format quantises, such that every scale is applied on loading."""
+"""Chooses the matrices that an 8-bit format quantises: only those whose scales the loader will apply."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from importlib.resources import files
 
 from softcann.checkpoint.container import Entry
 from softcann.checkpoint.errors import CheckpointError, quote, quote_some
-from softcann.checkpoint.formats import Format
+from softcann.checkpoint.formats import TargetFormat
 from softcann.checkpoint.layers import loader, names
 from softcann.checkpoint.layers.layers import Layers
-from softcann.checkpoint.layers.serving import SERVED_IN_FLOATS, vllm_obstacles
+from softcann.checkpoint.layers.vllm_ascend import SERVED_IN_FLOATS, vllm_obstacles
 from softcann.checkpoint.source.folders import CONFIG, parse_weight_name
 from softcann.checkpoint.source.json_files import Json
 from softcann.checkpoint.source.model import Model
@@ -28,16 +28,16 @@ class Selection:
 
 @cache
 def plain_architectures() -> frozenset[str]:
-    """Each "MODEL_TYPE CLASS" of transformers whose tensors' names tell all about its layers.
+    """The architectures whose linear layers can be told from tensor names, as "MODEL_TYPE CLASS".
 
-    Neither will do alone: model types that share a class may be renamed differently.
+    Both are needed, because model types that share a class may rename tensors differently.
     """
     lines = files(__package__).joinpath("plain_architectures.txt").read_text().splitlines()
     return frozenset(line for line in lines if not line.startswith("#"))
 
 
-def has_loader(model: Model, format: Format) -> bool:
-    """Whether a library other than softcann will load the result, and so has a say in it."""
+def has_loader(model: Model, format: TargetFormat) -> bool:
+    """Whether the result is meant for transformers or vLLM, so that their rules apply."""
     config = model.config or {}
     return format.name != "hifloat8" and bool(config.get("model_type") or config.get("architectures"))
 
@@ -45,11 +45,12 @@ def has_loader(model: Model, format: Format) -> bool:
 def select(
     model: Model,
     weights: dict[str, Weight],
-    format: Format,
+    format: TargetFormat,
     included: set[str],
     excluded: set[str],
     is_for_vllm: bool = False,
 ) -> Selection:
+    """Chooses the matrices to quantise. Refuses if there are none, or if an included one cannot be."""
     config = model.config or {}
     if format.name != "hifloat8":
         _check_loader(model)
@@ -66,7 +67,7 @@ def select(
     elif not is_for_vllm:  # a stack can take scales as it is, if its rows are outputs
         stacks = names.expert_stacks({name: weight.tensor for name, weight in weights.items()})
         linear |= {name for name, is_transposed in stacks.items() if name in real and not is_transposed}
-    usual = _usual(linear, weights)
+    usual = _default_choice(linear, weights)
 
     if not is_for_transformers:
         layers = _layers_by_name(config, linear, asked)
@@ -85,7 +86,7 @@ def select(
         # transformers takes the block size from the scales' shape, so it misreads a short last block.
         if width and real[name].shape[-1] % width and model.config is not None:
             obstacles[name] = f"loaders misread rows that are not a multiple of {width} long"
-        if (packing := weights[name].packing) and packing.is_turned:
+        if (packing := weights[name].packing) and packing.is_weight_transposed:
             obstacles[name] = "they are stored transposed"
     chosen = (usual | asked) - obstacles.keys()
     while more := _merged_with_floats(chosen, weights, layers) or (
@@ -128,8 +129,8 @@ def _check_loader(model: Model) -> None:
         )
 
 
-def _usual(linear: set[str], weights: dict[str, Weight]) -> set[str]:
-    """The default choice. Whoever quantised the source knew which of its layers need floats."""
+def _default_choice(linear: set[str], weights: dict[str, Weight]) -> set[str]:
+    """The layers that are quantised without `--include`. What a quantised source left in floats stays so."""
     scaled = {name for name, weight in weights.items() if weight.scale}
     usual = linear & scaled if scaled else linear
     return {name for name in usual if names.leaf_of(names.module_of(name)) not in SERVED_IN_FLOATS}
@@ -143,6 +144,7 @@ def _is_plain(config: Json) -> bool:
 
 
 def _layers_by_name(config: Json, linear: set[str], asked: set[str]) -> Layers:
+    """The layers of a model that no loader can be asked about."""
     obstacles = {
         name: "they are stored transposed" for name in linear - asked if names.is_conv1d(name, config)
     }
@@ -150,9 +152,9 @@ def _layers_by_name(config: Json, linear: set[str], asked: set[str]) -> Layers:
 
 
 def _layers_by_loader(
-    model: Model, weights: dict[str, Weight], format: Format, usual: set[str], asked: set[str]
+    model: Model, weights: dict[str, Weight], format: TargetFormat, usual: set[str], asked: set[str]
 ) -> Layers | None:
-    """None if transformers does not know the model, and the user has named its linear layers instead."""
+    """The layers according to transformers. None if it lacks the model and `--include` names them instead."""
     try:
         return ask_loader(model, weights, format)
     except ImportError:
@@ -173,7 +175,7 @@ def _layers_by_loader(
         ) from None
 
 
-def ask_loader(model: Model, weights: dict[str, Weight], format: Format) -> Layers:
+def ask_loader(model: Model, weights: dict[str, Weight], format: TargetFormat) -> Layers:
     """The layers that transformers finds in the model, once it is decoded."""
     tensors = [
         Entry(name, "float32" if w.is_real else w.tensor.dtype, w.tensor.shape) for name, w in weights.items()
@@ -182,7 +184,7 @@ def ask_loader(model: Model, weights: dict[str, Weight], format: Format) -> Laye
 
 
 def _merged_with_floats(chosen: set[str], weights: dict[str, Weight], layers: Layers) -> dict[str, str]:
-    """The chosen matrices that a loader joins with one that stays in floats, as it does a layer's experts."""
+    """The chosen matrices that a loader joins with one that stays in floats, each with that reason."""
 
     def wholes(name: str) -> set[str]:
         return {*layers.modules_of(name), names.experts_of(name) or names.module_of(name)}

@@ -1,1 +1,1 @@
-"""The last stage: writes what the plan says, where it damages nothing."""
+"""The last stage: writes the planned files, and moves them into place."""

@@ -1,16 +1,16 @@
-"""Refuses destinations and report files whose writing would damage something."""
+"""Checks that writing the output and the report would destroy nothing."""
 
 import os
 import re
 from pathlib import Path
 
 from softcann.checkpoint.errors import CheckpointError, quote, quote_some
+from softcann.checkpoint.output.staging import staging_folder
 from softcann.checkpoint.paths import PathLike, real
-from softcann.checkpoint.plan import Plan
+from softcann.checkpoint.plan import ConversionPlan
 from softcann.checkpoint.reports import REPORT_KIND
 from softcann.checkpoint.source.folders import CONFIG, parse_weight_name
 from softcann.checkpoint.source.model import Checkpoint
-from softcann.checkpoint.staging import staging_folder
 
 # What transformers saves beside the weights, and what file managers leave.
 _MODEL_FILE = re.compile(
@@ -21,6 +21,7 @@ _MODEL_FILE = re.compile(
 
 
 def real_destination(checkpoint: Checkpoint, path: PathLike) -> Path:
+    """The destination with its links resolved."""
     if not checkpoint.is_folder and os.fspath(path).endswith(("/", os.sep)):
         raise CheckpointError(
             f"{quote(os.fspath(path))} names a folder, but a file converts to a file. "
@@ -49,7 +50,10 @@ def _is_same(one: Path, other: Path) -> bool:
     return one.exists() and one.samefile(other)
 
 
-def check_destination(checkpoint: Checkpoint, plan: Plan, destination: Path, overwrite: bool) -> None:
+def check_destination(
+    checkpoint: Checkpoint, plan: ConversionPlan, destination: Path, overwrite: bool
+) -> None:
+    """Refuses a destination that overlaps the source, is of the wrong kind, or may not be replaced."""
     check_apart(checkpoint, destination)
     if not destination.name:
         raise CheckpointError(f"{quote(destination)} is the top of a file system. Name a new folder in it.")
@@ -125,8 +129,9 @@ def _check_one_model(destination: Path, outputs: set[str]) -> None:
 
 
 def check_report(
-    checkpoint: Checkpoint, plan: Plan, destination: Path, report: Path, overwrite: bool
+    checkpoint: Checkpoint, plan: ConversionPlan, destination: Path, report: Path, overwrite: bool
 ) -> None:
+    """Refuses a report path that overlaps the source or the output, or would replace another file."""
     check_apart(checkpoint, report)
     outputs = {destination, *(destination / file.name for file in plan.files)}
     is_replaced = report.is_relative_to(staging_folder(destination)) or destination in report.parents[1:]

@@ -10,6 +10,7 @@ _ALL = 0o777
 
 
 def is_public(paths: Iterable[Path]) -> bool:
+    """Whether every user may read all of these paths."""
     return all(path.stat().st_mode & stat.S_IROTH for path in paths)
 
 
@@ -19,8 +20,9 @@ def copy_permissions(source: Path, output: Path, replaced: Path, allowed_mode: i
     mode = original.st_mode & allowed_mode & _ALL
     if replaced.exists():  # what was private stays so
         mode &= replaced.stat().st_mode
-    # The group's bits, less those that everyone has, are meant for the source's group alone.
-    group_only = mode & stat.S_IRWXG & ~((mode & stat.S_IRWXO) << 3)
+    # Rights that the group has and others lack are meant for the source's group alone.
+    others_as_group_bits = (mode & stat.S_IRWXO) << 3
+    group_only = mode & stat.S_IRWXG & ~others_as_group_bits
     if group_only and current.st_gid != original.st_gid:
         try:
             os.chown(output, -1, original.st_gid)

@@ -6,13 +6,13 @@ import stat
 from pathlib import Path
 
 from softcann.checkpoint.output.permissions import copy_permissions
-from softcann.checkpoint.plan import Plan
+from softcann.checkpoint.output.staging import StagingArea, discard
+from softcann.checkpoint.plan import ConversionPlan
 from softcann.checkpoint.source.model import Checkpoint
-from softcann.checkpoint.staging import Stage, discard
 
 
-def publish(stage: Stage, checkpoint: Checkpoint, plan: Plan, destination: Path) -> None:
-    """What the output replaces goes only afterwards."""
+def publish(stage: StagingArea, checkpoint: Checkpoint, plan: ConversionPlan, destination: Path) -> None:
+    """Sets the output's permissions and renames it to `destination`. Any old output is deleted last."""
     if checkpoint.is_folder:
         output = stage.files
         names = {place for file in plan.files for place in (Path(file.name), *Path(file.name).parents)}
@@ -38,7 +38,7 @@ def publish(stage: Stage, checkpoint: Checkpoint, plan: Plan, destination: Path)
 
 
 def write_report(path: Path, data: bytes, is_public: bool) -> None:
-    """A new report of a private model is private too, since it names every tensor."""
+    """Writes the report. It names every tensor, so that of a private model is private too."""
     mode = 0o666 if is_public else stat.S_IRUSR | stat.S_IWUSR
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(data)

@@ -10,24 +10,24 @@ from typing import Any, BinaryIO
 
 from numpy.typing import NDArray
 
-from softcann.checkpoint.arithmetic import Decoder, NotFinite, Recoder, Sums
-from softcann.checkpoint.buffers import Buffers
 from softcann.checkpoint.container import BITS
 from softcann.checkpoint.errors import CheckpointError, quote
+from softcann.checkpoint.output.arithmetic import Decoder, ErrorSums, NotFinite, Recoder
+from softcann.checkpoint.output.buffers import Buffers
 from softcann.checkpoint.output.rows import read_into
 from softcann.checkpoint.output.values import FlatValues, RowValues
-from softcann.checkpoint.plan import MAX_ROW_ELEMENTS, Copy, Part, Recode, Zeros
+from softcann.checkpoint.plan import MAX_ROW_ELEMENTS, Copy, FilePart, Recode, Zeros
 
-CHUNK_ELEMENTS = 1 << 20
+CHUNK_ELEMENTS = 1 << 20  # a few MB of buffers, which stay in cache between the kernels
 _FLAT_COLUMNS = 4096  # the row length for tensors whose own rows do not matter
-_PLANNED_SHAPES = 64
+_PLANNED_SHAPES = 64  # the chunk shapes whose executors each thread keeps; a model has few
 BAND_BYTES = 1 << 25  # rows gathered before they are written transposed, so that each write is long
 
 
-def write_part(part: Part, path: Path, advance: Callable[[int], None]) -> dict[str, Sums]:
-    """Fills the part's stretch of the existing file `path`, durably. `advance` hears of every write."""
+def write_part(part: FilePart, path: Path, advance: Callable[[int], None]) -> dict[str, ErrorSums]:
+    """Writes a part into the existing file `path`, and syncs it. `advance` gets the size of each write."""
     with path.open("r+b") as output:
-        writer = _Writer(output, advance)
+        writer = _PartWriter(output, advance)
         sums = {}
         for step in part.steps:
             if isinstance(step, Copy):
@@ -41,7 +41,7 @@ def write_part(part: Part, path: Path, advance: Callable[[int], None]) -> dict[s
     return sums
 
 
-class _Workshop(threading.local):
+class _ThreadResources(threading.local):
     """A thread's buffers and the programs planned over them, which it keeps from one part to the next."""
 
     def __init__(self) -> None:
@@ -50,13 +50,19 @@ class _Workshop(threading.local):
         self.recoder = functools.lru_cache(_PLANNED_SHAPES)(functools.partial(Recoder, self.buffers))
 
 
-_workshop = _Workshop()
+_resources = _ThreadResources()
 
 
-class _Writer:
+class _PartWriter:
+    """Runs the steps of a part, with the current thread's buffers."""
+
     def __init__(self, output: BinaryIO, advance: Callable[[int], None]) -> None:
         self._output, self._advance = output, advance
-        self._buffers, self._decoder, self._recoder = _workshop.buffers, _workshop.decoder, _workshop.recoder
+        self._buffers, self._decoder, self._recoder = (
+            _resources.buffers,
+            _resources.decoder,
+            _resources.recoder,
+        )
 
     def copy(self, step: Copy) -> None:
         with step.source.open("rb") as source:
@@ -71,22 +77,20 @@ class _Writer:
             chunk[:] = 0
             self._write(step.offset_bytes + done, chunk)
 
-    def recode(self, step: Recode) -> Sums:
-        weight, sums = step.weight, Sums()
+    def recode(self, step: Recode) -> ErrorSums:
+        weight, sums = step.weight, ErrorSums()
         if not weight.tensor.elements:
             return sums
         source = "float32" if weight.scale else weight.encoding.element
-        # A plain tensor may hold infinities on purpose, as masks do. The values of the others are computed
-        # in float32, so theirs may come from overflow.
+        # An unscaled tensor may hold infinities on purpose, as a mask does. Scaled and float64 tensors pass
+        # through float32, where an infinity may be an overflow.
         must_be_finite = weight.scale is not None or source == "float64"
         with ExitStack() as files:
             opened = functools.cache(lambda path: files.enter_context(path.open("rb")))
             values: RowValues | FlatValues
             if step.has_rows:
-                values, columns = (
-                    RowValues(weight, opened, self._decoder, self._buffers),
-                    weight.storage.columns,
-                )
+                values = RowValues(weight, opened, self._decoder, self._buffers)
+                columns = weight.storage.columns
             else:
                 values, columns = FlatValues(weight, opened, self._decoder), _FLAT_COLUMNS
             for start, rows, width in _step_chunks(step, columns):
@@ -116,10 +120,10 @@ class _Writer:
         start_bytes = step.offset_bytes + matrix * columns * stride_bytes + row * band.itemsize
         count = max(CHUNK_ELEMENTS // len(rows), 1)
         for first in range(0, columns, count):
-            turned = self._buffers.transposed(
-                "band", "turned", band, range(first, min(first + count, columns))
-            )
-            for number, run in enumerate([turned] if turned[0].nbytes == stride_bytes else turned, first):
+            some_columns = range(first, min(first + count, columns))
+            new_rows = self._buffers.transposed("band", "transposed band", band, some_columns)
+            is_contiguous = new_rows[0].nbytes == stride_bytes  # in the file, so that one write will do
+            for number, run in enumerate([new_rows] if is_contiguous else new_rows, first):
                 self._write(start_bytes + number * stride_bytes, run)
 
     def _write(self, offset_bytes: int, data: NDArray[Any]) -> None:
@@ -129,7 +133,7 @@ class _Writer:
 
 
 def _step_chunks(step: Recode, columns: int) -> Iterator[tuple[int, int, int]]:
-    """Where the output is transposed, no chunk crosses the end of a band."""
+    """A step's chunks, as `_chunks` gives them. For transposed output, none crosses the end of a band."""
     elements = step.weight.tensor.elements
     if not step.transposed_stride_bytes:
         yield from _chunks(0, elements, columns)
@@ -157,14 +161,16 @@ def _height(step: Recode) -> int:
 
 
 def _band(step: Recode, row: int) -> range:
-    """The rows that are transposed together with this one. They lie in one matrix."""
+    """The band that holds `row`: the rows of one matrix that are transposed and written together."""
     height, row_bytes = _height(step), step.weight.storage.columns * BITS[step.format.encoding.element] // 8
     count = min(max(BAND_BYTES // row_bytes, 1), MAX_ROW_ELEMENTS)
-    start = row - row % height % count
-    return range(start, min(start + count, row - row % height + height))
+    row_in_matrix = row % height
+    start, matrix_end = row - row_in_matrix % count, row - row_in_matrix + height
+    return range(start, min(start + count, matrix_end))
 
 
 def _not_finite(step: Recode, in_source: bool) -> CheckpointError:
+    """The error for a tensor that has, or would get, infinities or NaNs."""
     weight, target = step.weight, step.format.encoding.element
     if not in_source:
         return CheckpointError(

@@ -11,22 +11,22 @@ from numpy.typing import NDArray
 
 from softcann.arrays.functions import cast
 from softcann.arrays.tensors import frombuffer
-from softcann.checkpoint.arithmetic import Codes, Decoder
-from softcann.checkpoint.buffers import Buffers
-from softcann.checkpoint.container import BITS, Stored
+from softcann.checkpoint.container import BITS, StoredTensor
 from softcann.checkpoint.errors import CheckpointError
 from softcann.checkpoint.formats import PER_TENSOR
+from softcann.checkpoint.output.arithmetic import ChunkFormat, Decoder
+from softcann.checkpoint.output.buffers import Buffers
 from softcann.checkpoint.output.rows import RowReader, read_into
-from softcann.checkpoint.source.storage import Matrices, ScaleRun, Storage, Weight
+from softcann.checkpoint.source.storage import Matrices, ScaleRun, Weight, WeightStorage
 from softcann.chips import use_chip
 
 Indices = NDArray[np.int64]
 Opener = Callable[[Path], BinaryIO]
-Decoders = Callable[[Codes, int, int], Decoder]
+Decoders = Callable[[ChunkFormat, int, int], Decoder]
 
 
 class FlatValues:
-    """A weight with one scale at most, whose own rows therefore do not matter."""
+    """Reads a weight that has at most one scale, as a flat run of elements."""
 
     def __init__(self, weight: Weight, opened: Opener, decoders: Decoders) -> None:
         self._weight, self._opened, self._decoders = weight, opened, decoders
@@ -41,7 +41,7 @@ class FlatValues:
             return
         rows, columns = into.shape
         decoder = self._decoders(
-            Codes(encoding.element, columns * item_bytes, None, encoding.scale), rows, columns
+            ChunkFormat(encoding.element, columns * item_bytes, None, encoding.scale), rows, columns
         )
         read_into(self._opened(tensor.path), offset_bytes, decoder.codes)
         read_into(self._opened(scale.path), scale.offset_bytes, decoder.scales[0])
@@ -50,7 +50,7 @@ class FlatValues:
 
 
 class RowValues:
-    """A weight that is read by whole rows of its storage."""
+    """Reads a weight by whole rows, each with the scales of its blocks."""
 
     def __init__(self, weight: Weight, opened: Opener, decoders: Decoders, buffers: Buffers) -> None:
         self._storage, self._decoders = weight.storage, decoders
@@ -75,7 +75,7 @@ class RowValues:
             self._zero_points = reader(zero_points, self._grid_height, "zero points")
         self._tensor_scales = _as_float32(storage.tensor_scale) if storage.tensor_scale else None
         self._groups = _scattered_groups(storage, self._block.columns, grid_width)
-        self._form = Codes(
+        self._form = ChunkFormat(
             storage.code_dtype,
             storage.codes.width * self._codes.item_bytes,
             self._block.columns,
@@ -123,7 +123,7 @@ class RowValues:
 
 
 def _read_grid(reader: RowReader, grid_rows: Indices, into: NDArray[Any]) -> None:
-    """Gives each row of a chunk the row of the grid that its blocks lie in."""
+    """Reads row `grid_rows[i]` of a grid of scales or zero points into `into[i]`. They must ascend."""
     first, count = int(grid_rows[0]), int(grid_rows[-1] - grid_rows[0]) + 1
     if count == len(into) and reader.item_bytes == into.itemsize:
         reader.read(first, into)
@@ -134,12 +134,14 @@ def _read_grid(reader: RowReader, grid_rows: Indices, into: NDArray[Any]) -> Non
     into.view(f"<u{into.itemsize}")[:] = grid[grid_rows - first]
 
 
-def _as_float32(tensor: Stored) -> NDArray[np.float32]:
+def _as_float32(tensor: StoredTensor) -> NDArray[np.float32]:
     with use_chip(None):
         return cast(frombuffer(tensor.read(), tensor.dtype, tensor.elements), "float32").numpy()
 
 
-def _scattered_groups(storage: Storage, block_width: int | None, count: int) -> NDArray[np.int32] | None:
+def _scattered_groups(
+    storage: WeightStorage, block_width: int | None, count: int
+) -> NDArray[np.int32] | None:
     """The block of each column, unless the blocks lie in order."""
     if storage.groups is None:
         return None

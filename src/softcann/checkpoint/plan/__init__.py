@@ -1,6 +1,23 @@
 """The third stage: decides what each tensor becomes, and lays out the output from headers alone."""
 
 from softcann.checkpoint.plan.layout import make_plan
-from softcann.checkpoint.plan.steps import MAX_ROW_ELEMENTS, Copy, OutputFile, Part, Plan, Recode, Zeros
+from softcann.checkpoint.plan.steps import (
+    MAX_ROW_ELEMENTS,
+    ConversionPlan,
+    Copy,
+    FilePart,
+    OutputFile,
+    Recode,
+    Zeros,
+)
 
-__all__ = ["MAX_ROW_ELEMENTS", "Copy", "OutputFile", "Part", "Plan", "Recode", "Zeros", "make_plan"]
+__all__ = [
+    "MAX_ROW_ELEMENTS",
+    "ConversionPlan",
+    "Copy",
+    "FilePart",
+    "OutputFile",
+    "Recode",
+    "Zeros",
+    "make_plan",
+]

@@ -1,7 +1,9 @@
-"""Output for vllm-ascend: which of its two layouts a model gets, and the description that one of them has.
+"""Output for vllm-ascend, which reads two layouts.
 
-It reads per-row INT8 and FP8 as compressed-tensors, which transformers loads too. Where it does not, the
-layout is msModelSlim's: no quantization_config, and a description that gives each tensor a label.
+    compressed-tensors   per-row INT8 and FP8, as transformers loads them too
+    msModelSlim's        no quantization_config, and a quant_model_description.json that labels each tensor
+
+The first is used wherever vllm-ascend takes it.
 """
 
 from collections.abc import Iterable
@@ -10,25 +12,25 @@ from dataclasses import replace
 from softcann.checkpoint import serving
 from softcann.checkpoint.container import Entry
 from softcann.checkpoint.errors import CheckpointError, quote
-from softcann.checkpoint.formats import Format
+from softcann.checkpoint.formats import TargetFormat
 from softcann.checkpoint.layers.names import experts_of, is_stacked_experts, leaf_of, module_of
-from softcann.checkpoint.plan.options import Options
+from softcann.checkpoint.plan.options import ConversionOptions
 from softcann.checkpoint.source.json_files import Json
 from softcann.checkpoint.source.model import Model
 
 _LABELS = {"int8": "W8A8_DYNAMIC", "fp8": "W8A8FP8_DYNAMIC", "mxfp8": "W8A8_MXFP8"}
-# The model types whose experts it can look up in a description.
+# The model types whose experts vllm-ascend can look up in a quant_model_description.json.
 _DESCRIBED_EXPERTS = (
     *("qwen3_moe", "qwen3_5_moe", "qwen3_next", "qwen3_vl_moe", "qwen3_omni_moe"),
     *("deepseek_v2", "deepseek_v3", "deepseek_v32", "deepseek_v4", "kimi_k2", "pangu_ultra_moe"),
     *("glm4_moe", "glm4_moe_lite", "glm4v_moe", "glm4v_moe_text", "glm_moe_dsa"),
     *("longcat_flash", "minimax_m2", "bailing_hybrid"),
 )
-# transformers reads their experts only stacked, and so in floats.
+# These always get msModelSlim's layout: transformers takes their experts only stacked, in floats.
 _ONLY_DESCRIBED = ("qwen3_vl_moe", "glm4v_moe_text")
 
 
-def for_vllm_ascend(model: Model, options: Options) -> Options:
+def for_vllm_ascend(model: Model, options: ConversionOptions) -> ConversionOptions:
     """The options with the layout that vllm-ascend takes for this model, or a refusal."""
     format, chip = options.format, options.chip.name
     if cause := serving.obstacle(model, chip, changes_format=format is not None):
@@ -63,9 +65,9 @@ def _is_expert(tensor: Entry) -> bool:
     return is_stack or experts_of(tensor.name) is not None
 
 
-def description(entries: Iterable[Entry], quantised: frozenset[str], format: Format) -> Json:
-    """The contents of quant_model_description.json. A layer's scales have its weight's label."""
-    labels = {"lm_head.weight": "FLOAT"}  # which is looked up even where it is tied, and so not in the file
+def description(entries: Iterable[Entry], quantised: frozenset[str], format: TargetFormat) -> Json:
+    """The contents of quant_model_description.json. A layer's scales have the label of its weight."""
+    labels = {"lm_head.weight": "FLOAT"}  # looked up even if it is tied, and so not in the file
     for entry in entries:
         if is_stacked_experts(entry):
             raise CheckpointError(

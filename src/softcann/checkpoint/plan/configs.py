@@ -8,10 +8,10 @@ from typing import Any
 from softcann.checkpoint.plan.targets import Targets
 from softcann.checkpoint.source.json_files import Json
 from softcann.checkpoint.source.schemes.declarations import (
-    ASCEND_STOP,
+    ASCEND_GUARD,
     COMFY_METADATA,
     EMBEDDED_CONFIG,
-    HIFLOAT8_STOP,
+    HIFLOAT8_GUARD,
     QUANTIZATION_KEYS,
     quantization_configs,
     remove_scheme,
@@ -23,7 +23,7 @@ _STALE_METADATA = ("modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash
 
 
 def dtype_settings(value: Any) -> Iterator[tuple[Json, str, str]]:
-    """Each place where a config names a dtype, outside its quantisation settings: object, key and dtype."""
+    """Yields (object, key, dtype) for each dtype that a config names outside its quantisation settings."""
     if isinstance(value, list):
         for item in value:
             yield from dtype_settings(item)
@@ -42,24 +42,21 @@ def rewrite_config(source: Json, contents: Contents, targets: Targets, descripti
         replacements = targets.config_dtypes if key in _MODEL_DTYPE_KEYS else targets.refused_dtypes
         owner[key] = replacements.get(dtype, owner[key])
     if targets.format is None:
-        if (
-            contents.declared
-            and contents.declared.allows_dense
-            and any(w.scale for w in contents.weights.values())
-        ):
+        has_scales = any(weight.scale for weight in contents.weights.values())
+        if contents.declared and contents.declared.allows_dense and has_scales:
             for settings in quantization_configs(config):  # under any other status, loaders skip the scales
                 settings["quantization_status"] = "compressed"
         return config
     remove_scheme(config)
     if targets.format.name == "hifloat8":
-        config |= HIFLOAT8_STOP
+        config |= HIFLOAT8_GUARD
     if targets.format.label:
-        config |= ASCEND_STOP
+        config |= ASCEND_GUARD
     return config | ({"quantization_config": description} if description else {})
 
 
 def rewrite_metadata(metadata: Mapping[str, str], keep_quantization: bool) -> dict[str, str]:
-    """A header's metadata without what a conversion makes untrue."""
+    """A header's metadata, without the hashes and any scheme that the conversion makes stale."""
     stale = _STALE_METADATA + (() if keep_quantization else (EMBEDDED_CONFIG, COMFY_METADATA))
     return {"format": "pt"} | {key: value for key, value in metadata.items() if key not in stale}
 

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from softcann.checkpoint.formats import Format
+from softcann.checkpoint.formats import TargetFormat
 from softcann.checkpoint.layers.names import experts_of, is_in_layer, leaf_of, module_of
 from softcann.checkpoint.layers.selection import Selection
 from softcann.checkpoint.source.json_files import Json
@@ -22,7 +22,8 @@ from softcann.checkpoint.source.weights import Contents
 _ANY_PREFIX = r"(.*\.)?"
 
 
-def describe(contents: Contents, format: Format, selection: Selection) -> Json:
+def describe(contents: Contents, format: TargetFormat, selection: Selection) -> Json:
+    """The quantization_config of a model whose `selection` is quantised to `format`."""
     layers = selection.layers
     quantised = {
         module for name in selection.tensors for module in (module_of(name), *layers.modules_of(name))
@@ -73,7 +74,11 @@ def _under_mlp(modules: set[str]) -> set[str]:
 
 
 class _Endings:
-    """The dotted endings of a set of names, as a tree that starts from their last parts."""
+    """A set of dotted names, kept as a trie of their parts from last to first.
+
+    If the set has "layers.0.mlp.up_proj", the shortest ending that only "layers.1.mlp.up_proj" has is
+    "1.mlp.up_proj".
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
         self._tree: dict[str, Any] = {}
@@ -111,10 +116,10 @@ def _head_patterns(quantised: set[str], floats: _Endings) -> list[str]:
 
 
 def _exact_names(floats: set[str], quantised: set[str]) -> list[str]:
-    """The float modules, with a closing `$` on each that would catch a quantised one too.
+    """The float modules' names, for `modules_to_not_convert`.
 
-    transformers also skips whatever lies inside a listed module, or has a name that ends as it does.
-    It then loads those elements without their scales.
+    transformers also skips any module that lies inside a listed one or ends with its name, and would load its
+    codes without their scales. A name that would catch a quantised module so gets a closing `$`.
     """
     lengths = set(map(len, floats))
     endings = (module[-length:] for module in quantised for length in lengths)
@@ -123,7 +128,11 @@ def _exact_names(floats: set[str], quantised: set[str]) -> list[str]:
     return [f"{module}$" if module in too_wide else module for module in sorted(floats)]
 
 
-def _compressed_tensors(format: Format, ignore: list[str], embeddings: list[str], rearranges: bool) -> Json:
+def _compressed_tensors(
+    format: TargetFormat, ignore: list[str], embeddings: list[str], rearranges: bool
+) -> Json:
+    """A compressed-tensors config with per-channel weights and dynamic per-token activations."""
+
     def group(kind: str, targets: list[str]) -> Json:
         weights = {"num_bits": 8, "type": kind, "symmetric": True, "strategy": "channel", "dynamic": False}
         return {"format": f"{kind}-quantized", "weights": weights, "targets": targets}

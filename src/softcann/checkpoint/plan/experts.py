@@ -1,4 +1,4 @@
-"""Stacks experts for the models whose loaders take floats only so: Llama 4 and Qwen3-VL-MoE.
+"""Stacks experts for Llama 4 and Qwen3-VL-MoE, whose loaders take float experts only stacked.
 
     apart     experts.E.gate_proj.weight [N, K], up_proj.weight [N, K], down_proj.weight [K, N]
     stacked   experts.gate_up_proj [experts, K, 2 N], experts.down_proj [experts, N, K]
@@ -11,12 +11,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from softcann.checkpoint.errors import CheckpointError, quote
-from softcann.checkpoint.formats import Format
+from softcann.checkpoint.formats import TargetFormat
 from softcann.checkpoint.layers.names import has_model_type
 from softcann.checkpoint.source.model import Model
 from softcann.checkpoint.source.storage import Weight
 
-LLAMA4 = ("llama4", "llama4_text")  # which transformers wants apart under compressed-tensors
+LLAMA4 = ("llama4", "llama4_text")  # transformers wants its experts apart under compressed-tensors
 _APART = re.compile(r"(.*\.experts)\.([0-9]{1,6})\.(gate|up|down)_proj\.weight")
 STACKS = {"gate_up_proj": ("gate", "up"), "down_proj": ("down",)}
 
@@ -34,14 +34,15 @@ class Stack:
         return [name for expert in self.pieces for name in expert]
 
 
-def find_stacks(model: Model, weights: dict[str, Weight], format: Format | None) -> list[Stack]:
-    """The tensors to put together for this format. None means that the source's scheme stays."""
+def find_stacks(model: Model, weights: dict[str, Weight], format: TargetFormat | None) -> list[Stack]:
+    """The stacks to build for a format. A `format` of None means that the source's scheme stays."""
     if format is None or format.name == "hifloat8" or format.label:
         return []
     types = ("qwen3_vl_moe", *(() if format.is_compressed_tensors else LLAMA4))
     if not has_model_type(model.config, types):
         if format.is_compressed_tensors and has_model_type(model.config, LLAMA4):
-            for name in (name for name in weights if name.endswith(".experts.gate_up_proj")):
+            stacked = (name for name in weights if name.endswith(".experts.gate_up_proj"))
+            if name := next(stacked, None):
                 raise CheckpointError(
                     f"{quote(name)} cannot be taken apart, as transformers wants Llama 4's experts in "
                     f"{format.name}. Choose mxfp8 or a float format."

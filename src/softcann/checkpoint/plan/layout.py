@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from softcann.checkpoint.container import MAX_HEADER_BYTES, Entry, build_header
 from softcann.checkpoint.errors import CheckpointError, quote, quote_some
-from softcann.checkpoint.formats import Encoding
+from softcann.checkpoint.formats import WeightEncoding
 from softcann.checkpoint.plan import ascend, configs
 from softcann.checkpoint.plan.description import describe
-from softcann.checkpoint.plan.options import Options
+from softcann.checkpoint.plan.options import ConversionOptions
 from softcann.checkpoint.plan.splitting import split_experts
-from softcann.checkpoint.plan.steps import Copy, OutputFile, Plan, Recode, split_into_parts
+from softcann.checkpoint.plan.steps import ConversionPlan, Copy, OutputFile, Recode, split_into_parts
 from softcann.checkpoint.plan.targets import Targets, choose_targets
-from softcann.checkpoint.plan.tensors import Item, Items
+from softcann.checkpoint.plan.tensors import OutputTensor, TensorPlanner
 from softcann.checkpoint.source.folders import ASCEND_DESCRIPTION, DESCRIPTION_FILES, PARAMS
 from softcann.checkpoint.source.json_files import Json, check_json_size
 from softcann.checkpoint.source.model import Checkpoint, Model
@@ -22,26 +22,28 @@ from softcann.checkpoint.source.storage import Weight
 from softcann.checkpoint.source.weights import Contents, scheme_names
 
 
-def make_plan(checkpoint: Checkpoint, contents: Sequence[Contents], options: Options) -> Plan:
-    """`contents` has an entry for each of the checkpoint's models."""
+def make_plan(
+    checkpoint: Checkpoint, contents: Sequence[Contents], options: ConversionOptions
+) -> ConversionPlan:
+    """Plans a whole conversion. `contents` has an entry for each of the checkpoint's models."""
     main = checkpoint.models[0]
     if options.is_for_vllm:
         options = ascend.for_vllm_ascend(main, options)
     contents = [split_experts(main, contents[0], options.format), *contents[1:]]
     all_targets = choose_targets(checkpoint, contents, options)
     files, stale, notes = [], [], list(checkpoint.notes)
-    weights: dict[str, tuple[Weight, Encoding]] = {}
+    weights: dict[str, tuple[Weight, WeightEncoding]] = {}
     for model, each, targets in zip(checkpoint.models, contents, all_targets, strict=True):
         files += _model_files(model, each, targets, options)
         weights |= {model.prefix + name: (w, targets.encodings[name]) for name, w in each.weights.items()}
         notes += [*each.notes, *targets.notes]
-        if targets.format and not model.is_side:
+        if targets.format and not model.is_auxiliary:
             stale += [model.folder + name for name in DESCRIPTION_FILES if name in model.neighbours]
     steps = (step for file in files for part in file.parts for step in part.steps)
     changes_tensors = any(isinstance(step, Recode) for step in steps)
     written = {file.name for file in files}
     settled = written.union(stale)
-    files += [_carried(checkpoint, name) for name in checkpoint.other_files if name not in settled]
+    files += [_copied_file(checkpoint, name) for name in checkpoint.other_files if name not in settled]
     stale = [name for name in stale if name not in written]
     if stale:
         notes.append(f"Left out, as descriptions of the old scheme: {quote_some(stale)}.")
@@ -58,20 +60,22 @@ def make_plan(checkpoint: Checkpoint, contents: Sequence[Contents], options: Opt
         format = " and ".join(dict.fromkeys(labels))
     else:
         format = scheme_names(contents)
-    return Plan(tuple(files), format, weights, notes)
+    return ConversionPlan(tuple(files), format, weights, notes)
 
 
-def _model_files(model: Model, contents: Contents, targets: Targets, options: Options) -> list[OutputFile]:
+def _model_files(
+    model: Model, contents: Contents, targets: Targets, options: ConversionOptions
+) -> list[OutputFile]:
     """A model's shards, config and index."""
     description = None
     if targets.format and targets.selection and not targets.format.label:
         description = describe(contents, targets.format, targets.selection)
-    maker = Items(model.prefix, contents, targets, options)
+    planner = TensorPlanner(model.prefix, contents, targets, options)
     files, new_names = [], _loadable_names(model, contents, targets)
     placed: dict[str, tuple[Entry, str]] = {}
     for old_name, header in model.shards.items():
         file_name = new_names.get(old_name, old_name)
-        items = [item for tensor in header.tensors for item in maker.of(tensor)]
+        items = [item for tensor in header.tensors for item in planner.of(tensor)]
         if not items and model.index_name:  # it held only scales
             continue
         for entry in (entry for item in items for entry in item.entries):
@@ -102,19 +106,16 @@ def _model_files(model: Model, contents: Contents, targets: Targets, options: Op
         index = configs.rewrite_index(model.index, weight_map, sum(entry.size_bytes for entry in entries))
         index_file = _json_file(new_names.get(model.index_name, model.index_name), index)
         files.append(replace(index_file, origin=model.index_name))
-    if targets.format and not model.is_side and (params := quantised_params(model)):
+    if targets.format and not model.is_auxiliary and (params := quantised_params(model)):
         kept = {key: value for key, value in params.items() if key not in PARAMS_KEYS}
         files.append(_json_file(model.folder + PARAMS, kept))
     return files
 
 
 def _loadable_names(model: Model, contents: Contents, targets: Targets) -> dict[str, str]:
-    """New names for files that only the loaders of a scheme look for, once that scheme goes."""
-    has_own_names = contents.declaration is not None and contents.declaration.method in (
-        "ascend",
-        "gptq",
-        "awq",
-    )
+    """Maps file names such as quant_model_weights.safetensors to the usual ones, if their scheme goes."""
+    method = contents.declaration and contents.declaration.method
+    has_own_names = method in ("ascend", "gptq", "awq")
     is_named_well = any(name.startswith("model") and ".safetensors" in name for name in model.neighbours)
     if not has_own_names or is_named_well or targets.format is None or not model.config_name:
         return {}
@@ -135,12 +136,13 @@ def _json_file(name: str, value: Json) -> OutputFile:
     return OutputFile(name, data)
 
 
-def _carried(checkpoint: Checkpoint, name: str) -> OutputFile:
+def _copied_file(checkpoint: Checkpoint, name: str) -> OutputFile:
     path = checkpoint.root / name
     return OutputFile(name, b"", split_into_parts(name, [Copy(path, 0, path.stat().st_size)]))
 
 
-def _shard(name: str, items: list[Item], metadata: dict[str, str]) -> OutputFile:
+def _shard(name: str, items: list[OutputTensor], metadata: dict[str, str]) -> OutputFile:
+    """A safetensors file of these tensors, with each step's offset counted from the start of the file."""
     head, offsets = build_header((entry for item in items for entry in item.entries), metadata)
     if len(head) - 8 > MAX_HEADER_BYTES:
         raise CheckpointError(

@@ -7,7 +7,7 @@ from softcann.checkpoint.errors import CheckpointError, quote
 from softcann.checkpoint.formats import (
     FORMATS,
     HIFLOAT8_LARGEST,
-    Format,
+    TargetFormat,
     find_format,
 )
 from softcann.checkpoint.source.fused import parse_layout
@@ -19,10 +19,10 @@ LOADERS = ("transformers", "vllm-ascend")
 
 
 @dataclass(frozen=True)
-class Options:
-    """All that a user chooses about the result. Without a format, only what the chip refuses is changed."""
+class ConversionOptions:
+    """The options that affect the result. Without a format, only what the chip refuses is converted."""
 
-    format: Format | None
+    format: TargetFormat | None
     chip: Chip
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
@@ -43,8 +43,8 @@ def make_options(
     hif8_max: float | None = None,
     loader: str = LOADERS[0],
     fused_blocks: str | int | None = None,
-) -> Options:
-    """Checks the choices against each other."""
+) -> ConversionOptions:
+    """Parses the options of `convert`, and refuses those that conflict."""
     format = None if to is None else find_format(to)
     if hif8_max is not None:
         if format is None or format.name != "hifloat8":
@@ -56,7 +56,7 @@ def make_options(
     if (spelled := str(loader).strip().lower().replace("_", "-")) not in LOADERS:
         raise CheckpointError(f"--for is {quote(spelled)}; it must be {' or '.join(LOADERS)}.")
     is_for_vllm = spelled != LOADERS[0]
-    options = Options(
+    options = ConversionOptions(
         format,
         find_chip(chip),
         include=_patterns(include),

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from softcann.checkpoint.errors import CheckpointError
-from softcann.checkpoint.formats import Format
+from softcann.checkpoint.formats import TargetFormat
 from softcann.checkpoint.layers import selection
 from softcann.checkpoint.layers.loader import UnknownArchitecture
 from softcann.checkpoint.layers.names import expert_stacks, has_model_type, leaf_of, module_of
@@ -21,8 +21,8 @@ from softcann.checkpoint.source.weights import Contents
 MAX_EXPERT_MATRICES = 1_000_000
 
 
-def split_experts(model: Model, contents: Contents, format: Format | None) -> Contents:
-    """The contents with the experts apart, if the format's loader takes them so."""
+def split_experts(model: Model, contents: Contents, format: TargetFormat | None) -> Contents:
+    """The contents with stacked experts cut apart, if the format's loader takes them apart."""
     if not (format and format.is_quantised and selection.has_loader(model, format)) or model.prefix:
         return contents
     weights = contents.weights
@@ -45,7 +45,8 @@ def split_experts(model: Model, contents: Contents, format: Format | None) -> Co
     return contents
 
 
-def _loads_apart(model: Model, weights: dict[str, Weight], pieces: set[str], format: Format) -> bool:
+def _loads_apart(model: Model, weights: dict[str, Weight], pieces: set[str], format: TargetFormat) -> bool:
+    """Whether transformers loads these cut-out experts with their scales."""
     with suppress(ImportError, UnknownArchitecture, CheckpointError):
         layers = selection.ask_loader(model, weights, format)
         return bool(pieces & layers.modules.keys()) and not pieces & layers.obstacles.keys()
@@ -53,15 +54,16 @@ def _loads_apart(model: Model, weights: dict[str, Weight], pieces: set[str], for
 
 
 def _upright(weight: Weight, is_transposed: bool) -> Weight | None:
-    """A stack whose storage has a row for each output. None if its codes are packed the other way."""
-    if weight.storage.is_turned != is_transposed:
+    """The stack, read with one row for each output feature. None if its codes are packed the other way."""
+    if weight.storage.is_weight_transposed != is_transposed:
         if weight.packing:
             return None
         weight = weight.transposed()
-    return replace(weight, packing=replace(weight.storage, is_turned=False))
+    return replace(weight, packing=replace(weight.storage, is_weight_transposed=False))
 
 
 def _pieces(name: str, stack: Weight) -> Iterator[tuple[str, Weight]]:
+    """Yields each expert's matrix as a weight of its own, which reads a run of the stack's rows."""
     storage, kinds = stack.storage, STACKS[leaf_of(name)]
     rows = storage.rows // len(kinds)
     for number in range(stack.tensor.shape[0] * len(kinds)):

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from softcann.checkpoint.formats import Encoding, Format
+from softcann.checkpoint.formats import TargetFormat, WeightEncoding
 from softcann.checkpoint.source.storage import Weight
 
-PART_BYTES = 1 << 27
+PART_BYTES = 1 << 27  # about the most work that an interruption loses in each thread
 MAX_ROW_ELEMENTS = 1 << 22  # a row that has scales of its own is held whole
 
 
 @dataclass(frozen=True, slots=True)
 class Copy:
-    """Moves bytes unchanged."""
+    """A step that copies bytes unchanged."""
 
     source: Path
     source_offset_bytes: int
@@ -23,11 +23,11 @@ class Copy:
 
 @dataclass(frozen=True, slots=True)
 class Recode:
-    """Writes a tensor in another encoding, and its new scales if that has any."""
+    """A step that writes a weight in another encoding, with its new scales if it has any."""
 
     name: str  # in the report
     weight: Weight
-    format: Format
+    format: TargetFormat
     size_bytes: int
     offset_bytes: int = 0
     scale_offset_bytes: int = 0
@@ -36,7 +36,7 @@ class Recode:
 
     @property
     def has_rows(self) -> bool:
-        """Whether the tensor is taken by its own rows, and not as one flat run."""
+        """Whether the weight must be read row by row. Otherwise it is read as one flat run."""
         weight = self.weight
         has_grid = weight.scale is not None and weight.scale.elements > 1
         return bool(self.format.is_quantised or self.transposed_stride_bytes or weight.packing or has_grid)
@@ -44,7 +44,7 @@ class Recode:
 
 @dataclass(frozen=True, slots=True)
 class Zeros:
-    """Writes zero bytes."""
+    """A step that writes zero bytes."""
 
     size_bytes: int
     offset_bytes: int = 0
@@ -54,8 +54,8 @@ Step = Copy | Recode | Zeros
 
 
 @dataclass(frozen=True)
-class Part:
-    """Steps that fill a stretch of one file: the unit of parallel work, and of resuming."""
+class FilePart:
+    """Steps that fill a stretch of one file. Parts run in parallel, and a run resumes at whole parts."""
 
     file: str
     number: int
@@ -68,11 +68,11 @@ class Part:
 
 @dataclass(frozen=True)
 class OutputFile:
-    """A file's first bytes, known beforehand, and the parts that write the rest."""
+    """A file to write: its `head`, whose bytes are known beforehand, and the parts that write the rest."""
 
     name: str
     head: bytes
-    parts: tuple[Part, ...] = ()
+    parts: tuple[FilePart, ...] = ()
     origin: str | None = None  # the source's file whose permissions it takes, if that has another name
 
     @property
@@ -81,12 +81,12 @@ class OutputFile:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Everything about a conversion but the values."""
+class ConversionPlan:
+    """The files that a conversion writes, and the steps that write them."""
 
     files: tuple[OutputFile, ...]
     format: str  # the name of the result's format or scheme
-    weights: dict[str, tuple[Weight, Encoding]]  # each with its new encoding, by its name in the report
+    weights: dict[str, tuple[Weight, WeightEncoding]]  # each with its new encoding, by its name in the report
     notes: list[str]
 
     @property
@@ -101,7 +101,8 @@ class Plan:
         return next((weight for weight in weights if weight.possible_layouts), None)
 
 
-def split_into_parts(file: str, steps: Iterable[Step]) -> tuple[Part, ...]:
+def split_into_parts(file: str, steps: Iterable[Step]) -> tuple[FilePart, ...]:
+    """Groups a file's steps into parts of up to `PART_BYTES`. A larger step is a part of its own."""
     runs: list[list[Step]] = []
     room_bytes = 0
     for step in steps:
@@ -110,4 +111,4 @@ def split_into_parts(file: str, steps: Iterable[Step]) -> tuple[Part, ...]:
             room_bytes = PART_BYTES
         runs[-1].append(step)
         room_bytes -= step.size_bytes
-    return tuple(Part(file, number, tuple(run)) for number, run in enumerate(runs))
+    return tuple(FilePart(file, number, tuple(run)) for number, run in enumerate(runs))

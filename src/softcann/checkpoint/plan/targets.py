@@ -1,6 +1,5 @@
 """Decides what each tensor becomes, from the format, the chip and the patterns."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,13 +9,13 @@ from softcann.checkpoint.formats import (
     FLOAT8S,
     FLOATS,
     FORMATS,
-    Encoding,
-    Format,
+    TargetFormat,
+    WeightEncoding,
 )
 from softcann.checkpoint.layers.names import is_router, leaf_of, matching
 from softcann.checkpoint.layers.selection import Selection, select
 from softcann.checkpoint.plan.experts import Stack, find_stacks
-from softcann.checkpoint.plan.options import Options
+from softcann.checkpoint.plan.options import ConversionOptions
 from softcann.checkpoint.source.model import Checkpoint, Model
 from softcann.checkpoint.source.storage import Weight
 from softcann.checkpoint.source.weights import Contents
@@ -24,10 +23,10 @@ from softcann.checkpoint.source.weights import Contents
 
 @dataclass(frozen=True)
 class Targets:
-    """Each weight's new encoding, and what follows for the config."""
+    """The decisions for one model: each weight's new encoding, and the config's new dtypes."""
 
-    format: Format | None  # None: the source's scheme stays
-    encodings: dict[str, Encoding]
+    format: TargetFormat | None  # None: the source's scheme stays
+    encodings: dict[str, WeightEncoding]
     config_dtypes: dict[str, str]  # replacements for the model's dtype
     refused_dtypes: dict[str, str]  # replacements for any dtype that a config names
     notes: list[str] = field(default_factory=list)
@@ -35,7 +34,9 @@ class Targets:
     stacks: Sequence[Stack] = ()
 
 
-def choose_targets(checkpoint: Checkpoint, contents: Sequence[Contents], options: Options) -> list[Targets]:
+def choose_targets(
+    checkpoint: Checkpoint, contents: Sequence[Contents], options: ConversionOptions
+) -> list[Targets]:
     """The targets of each of the checkpoint's models."""
     pairs = list(zip(checkpoint.models, contents, strict=True))
     names = [
@@ -60,16 +61,16 @@ def choose_targets(checkpoint: Checkpoint, contents: Sequence[Contents], options
         elif format and not model.prefix:
             targets = _quantise(model, each.weights, options, format, included, excluded)
         else:
-            # A side model's scales mean nothing once the config beside it has lost their scheme.
-            must_decode = model.is_side and model.config is not None and not keeps_scheme
+            # An auxiliary model shares the main one's config, so it loses its scheme when that does.
+            must_decode = model.is_auxiliary and model.config is not None and not keeps_scheme
             if options.is_for_vllm and not model.prefix:
                 must_decode = not serving.verdict(model, each.declaration, options.chip.name).is_served
-            targets = _fit(each, options, excluded, must_decode)
+            targets = _fit_to_chip(each, options, excluded, must_decode)
             if format:
                 targets.notes.append(
                     f"Not quantised, as it is a model of its own: {quote(model.prefix[:-1])}."
                 )
-        if not model.is_side:
+        if not model.is_auxiliary:
             keeps_scheme = targets.format is None
         chosen.append(_with_stacks(model, each.weights, targets))
     return chosen
@@ -84,7 +85,7 @@ def _named(model: Model, contents: Contents, matches: set[str]) -> set[str]:
     }
 
 
-def _check_integers(contents: Contents, options: Options) -> None:
+def _check_integers(contents: Contents, options: ConversionOptions) -> None:
     for weight in contents.weights.values():
         if not weight.is_real and not options.accepts(weight.tensor.dtype):
             raise CheckpointError(
@@ -94,32 +95,37 @@ def _check_integers(contents: Contents, options: Options) -> None:
 
 
 def _with_stacks(model: Model, weights: dict[str, Weight], targets: Targets) -> Targets:
+    """Adds the expert stacks to build. One whose experts would differ in dtype becomes float32."""
     stacks, encodings = find_stacks(model, weights, targets.format), dict(targets.encodings)
     for stack in stacks:
         wanted, *others = {encodings[name] for name in stack.piece_names}
         if others or wanted.block:  # one tensor has one dtype
-            encodings |= dict.fromkeys(stack.piece_names, Encoding("float32"))
+            encodings |= dict.fromkeys(stack.piece_names, WeightEncoding("float32"))
     return replace(targets, encodings=encodings, stacks=stacks)
 
 
-def _is_usable_float(weight: Weight, options: Options) -> bool:
+def _is_usable_float(weight: Weight, options: ConversionOptions) -> bool:
     return weight.scale is None and weight.tensor.dtype in FLOATS and options.accepts(weight.tensor.dtype)
 
 
-def _half(weights: dict[str, Weight], options: Options) -> str:
+def _half_precision(weights: dict[str, Weight], options: ConversionOptions) -> str:
     """The 16-bit float for this model on this chip: bfloat16, unless the model is already in float16."""
     present = {weight.tensor.dtype for weight in weights.values()}
     is_float16 = "float16" in present and "bfloat16" not in present
     return "float16" if is_float16 or not options.accepts("bfloat16") else "bfloat16"
 
 
-def _refused_names(options: Options, replacement: str) -> dict[str, str]:
+def _refused_names(options: ConversionOptions, replacement: str) -> dict[str, str]:
+    """Maps each float dtype that the chip refuses to `replacement`."""
     return {name: replacement for name in FLOATS + FLOAT8S if not options.accepts(name)}
 
 
-def _fit(contents: Contents, options: Options, excluded: set[str], must_decode: bool) -> Targets:
+def _fit_to_chip(
+    contents: Contents, options: ConversionOptions, excluded: set[str], must_decode: bool
+) -> Targets:
+    """The targets with no `--to`: only what the chip refuses is converted."""
     weights = contents.weights
-    half = _half(weights, options)
+    half = _half_precision(weights, options)
     scaled = {weight.chip_dtype for weight in weights.values() if weight.scale}
     elements = scaled or (contents.declared.elements if contents.declared else ())
     # One config describes all the scales, so they stay or go together. Some schemes scale only the cache.
@@ -129,25 +135,34 @@ def _fit(contents: Contents, options: Options, excluded: set[str], must_decode: 
         element = weight.encoding.element
         is_usable = options.accepts(element) and not (options.is_for_vllm and element in FLOAT8S)
         stays = keeps_scheme if weight.scale else is_usable
-        encodings[name] = weight.encoding if stays else Encoding("float32" if name in excluded else half)
+        encodings[name] = (
+            weight.encoding if stays else WeightEncoding("float32" if name in excluded else half)
+        )
     refused = _refused_names(options, half)
     return Targets(None if keeps_scheme else FORMATS[half], encodings, refused, refused)
 
 
 def _to_float(
-    weights: dict[str, Weight], options: Options, format: Format, included: set[str], excluded: set[str]
+    weights: dict[str, Weight],
+    options: ConversionOptions,
+    format: TargetFormat,
+    included: set[str],
+    excluded: set[str],
 ) -> Targets:
-    elements: Counter[bool] = Counter()
-    for weight in (weight for weight in weights.values() if weight.is_real):
-        elements[weight.tensor.dtype in ("float32", "float64")] += weight.tensor.elements
-    is_mixed = elements[True] < elements[False]
+    """The targets for a float format."""
+    real = [weight.tensor for weight in weights.values() if weight.is_real]
+    wide_elements = sum(tensor.elements for tensor in real if tensor.dtype in ("float32", "float64"))
+    is_mostly_narrow = 2 * wide_elements < sum(tensor.elements for tensor in real)
+    keeps_wide = is_mostly_narrow and format.name != "float32"
     encodings, kept = {}, []
     for name, weight in weights.items():
         if not weight.is_real:
             encodings[name] = weight.encoding
         elif name in excluded:
-            encodings[name] = weight.encoding if _is_usable_float(weight, options) else Encoding("float32")
-        elif is_mixed and format.name != "float32" and name not in included and _is_wide_on_purpose(weight):
+            encodings[name] = (
+                weight.encoding if _is_usable_float(weight, options) else WeightEncoding("float32")
+            )
+        elif keeps_wide and name not in included and _is_wide_on_purpose(weight):
             encodings[name] = weight.encoding
             kept.append(name)
         else:
@@ -161,28 +176,29 @@ def _to_float(
 
 
 def _is_wide_on_purpose(weight: Weight) -> bool:
-    """Router biases, decay rates and the like lose their meaning in 16 bits, and cost little room."""
+    """Whether a float32 tensor is a vector, a router or a decay rate. Those are small and need precision."""
     tensor = weight.tensor
     is_small = len(tensor.shape) < 2 or is_router(tensor.name) or leaf_of(tensor.name) == "A_log"
-    return weight.encoding == Encoding("float32") and is_small
+    return weight.encoding == WeightEncoding("float32") and is_small
 
 
 def _quantise(
     model: Model,
     weights: dict[str, Weight],
-    options: Options,
-    format: Format,
+    options: ConversionOptions,
+    format: TargetFormat,
     included: set[str],
     excluded: set[str],
 ) -> Targets:
+    """The targets for an 8-bit format."""
     selection = select(model, weights, format, included, excluded, options.is_for_vllm)
-    half = _half(weights, options)
+    half = _half_precision(weights, options)
     encodings = {}
     for name, weight in weights.items():
         if name in selection.tensors:
             encodings[name] = format.encoding
         elif weight.is_real and not _is_usable_float(weight, options):
-            encodings[name] = Encoding(half)
+            encodings[name] = WeightEncoding(half)
         else:
             encodings[name] = weight.encoding
     refused = _refused_names(options, half)

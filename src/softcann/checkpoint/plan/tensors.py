@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from softcann.checkpoint.container import BITS, Entry, Stored
+from softcann.checkpoint.container import BITS, Entry, StoredTensor
 from softcann.checkpoint.errors import CheckpointError
-from softcann.checkpoint.formats import FLOATS, Encoding, Format, carrier, float_format
+from softcann.checkpoint.formats import FLOATS, TargetFormat, WeightEncoding, float_format, stored_dtype
 from softcann.checkpoint.plan.experts import Stack
-from softcann.checkpoint.plan.options import Options
+from softcann.checkpoint.plan.options import ConversionOptions
 from softcann.checkpoint.plan.steps import MAX_ROW_ELEMENTS, Copy, Recode, Step, Zeros
 from softcann.checkpoint.plan.targets import Targets
 from softcann.checkpoint.source.storage import Weight
@@ -16,24 +16,25 @@ from softcann.checkpoint.source.weights import Contents
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
-    """A new tensor, perhaps with its scale. The steps' offsets count from the start of the first."""
+class OutputTensor:
+    """A new tensor, with its scale if it has one. The steps' offsets count from the start of the tensor."""
 
     entries: tuple[Entry, ...]
     steps: tuple[Step, ...]
 
 
-class Items:
-    """Makes the items of one model."""
+class TensorPlanner:
+    """Plans the output tensors of one model."""
 
-    def __init__(self, prefix: str, contents: Contents, targets: Targets, options: Options) -> None:
+    def __init__(self, prefix: str, contents: Contents, targets: Targets, options: ConversionOptions) -> None:
         self._prefix, self._contents, self._targets, self._options = prefix, contents, targets, options
         self._stacks = {name: stack for stack in targets.stacks for name in stack.piece_names}
         self._weights = defaultdict(list)  # by the tensor that holds their codes
         for weight in contents.weights.values():
             self._weights[weight.stored.name].append(weight)
 
-    def of(self, tensor: Stored) -> Iterator[Item]:
+    def of(self, tensor: StoredTensor) -> Iterator[OutputTensor]:
+        """What a source tensor becomes. It may be nothing, as for an old scale, or many, as for a stack."""
         if tensor.name in self._contents.companions and self._targets.format is None:
             # float16 could flush a scale to zero, so a refused one is widened.
             is_refused = tensor.dtype in FLOATS and not self._options.accepts(tensor.dtype)
@@ -48,31 +49,33 @@ class Items:
             elif name == stack.pieces[0][0]:  # the whole goes to the file of its first piece
                 yield self._stacked(stack)
 
-    def _weight(self, weight: Weight) -> Iterator[Item]:
+    def _weight(self, weight: Weight) -> Iterator[OutputTensor]:
         tensor, format = weight.tensor, self._targets.format
         encoding = self._targets.encodings[tensor.name]
-        entry = Entry(tensor.name, carrier(encoding.element), tensor.shape)
+        entry = Entry(tensor.name, stored_dtype(encoding.element), tensor.shape)
         if encoding == weight.encoding and not weight.packing and (format is None or weight.scale is None):
             yield self._plain(tensor, entry)
             return
         if encoding.block is None:
-            is_turned = weight.packing is not None and weight.packing.is_turned
-            stride_bytes = tensor.shape[-1] * BITS[entry.dtype] // 8 if is_turned else 0
-            yield Item((entry,), (self._recode(weight, encoding, entry.size_bytes, stride_bytes),))
+            is_weight_transposed = weight.packing is not None and weight.packing.is_weight_transposed
+            stride_bytes = tensor.shape[-1] * BITS[entry.dtype] // 8 if is_weight_transposed else 0
+            yield OutputTensor((entry,), (self._recode(weight, encoding, entry.size_bytes, stride_bytes),))
             return
         assert format is not None
         grid = (*tensor.shape[:-2], *encoding.block.grid(*tensor.shape[-2:]))
-        scale = Entry(tensor.name + format.scale_suffix, carrier(encoding.scale), grid)
-        if weight.scale and not weight.packing and _is_already(weight.encoding, format):
+        scale = Entry(tensor.name + format.scale_suffix, stored_dtype(encoding.scale), grid)
+        if weight.scale and not weight.packing and _is_in_format(weight.encoding, format):
             yield self._plain(tensor, entry)
             yield self._plain(weight.scale, scale)
         else:
-            yield Item((entry, scale), (self._recode(weight, encoding, entry.size_bytes + scale.size_bytes),))
+            yield OutputTensor(
+                (entry, scale), (self._recode(weight, encoding, entry.size_bytes + scale.size_bytes),)
+            )
         if format.has_offsets:
             offsets = replace(scale, name=f"{tensor.name}_offset")
-            yield Item((offsets,), (Zeros(offsets.size_bytes),))
+            yield OutputTensor((offsets,), (Zeros(offsets.size_bytes),))
 
-    def _stacked(self, stack: Stack) -> Item:
+    def _stacked(self, stack: Stack) -> OutputTensor:
         encoding = self._targets.encodings[stack.pieces[0][0]]
         _, height, width = stack.shape
         row_bytes = width * BITS[encoding.element] // 8
@@ -83,15 +86,17 @@ class Items:
                 step = self._recode(weight, encoding, height * piece_row_bytes, row_bytes)
                 offset_bytes = expert * height * row_bytes + position * piece_row_bytes
                 steps.append(replace(step, offset_bytes=offset_bytes))
-        return Item((Entry(stack.name, encoding.element, stack.shape),), tuple(steps))
+        return OutputTensor((Entry(stack.name, encoding.element, stack.shape),), tuple(steps))
 
-    def _plain(self, tensor: Stored, entry: Entry) -> Item:
-        if carrier(tensor.dtype) == carrier(entry.dtype):
-            return Item((entry,), (Copy(tensor.path, tensor.offset_bytes, tensor.size_bytes),))
-        weight = Weight(tensor, Encoding(tensor.dtype))
-        return Item((entry,), (self._recode(weight, Encoding(entry.dtype), entry.size_bytes),))
+    def _plain(self, tensor: StoredTensor, entry: Entry) -> OutputTensor:
+        if stored_dtype(tensor.dtype) == stored_dtype(entry.dtype):
+            return OutputTensor((entry,), (Copy(tensor.path, tensor.offset_bytes, tensor.size_bytes),))
+        weight = Weight(tensor, WeightEncoding(tensor.dtype))
+        return OutputTensor((entry,), (self._recode(weight, WeightEncoding(entry.dtype), entry.size_bytes),))
 
-    def _recode(self, weight: Weight, encoding: Encoding, size_bytes: int, stride_bytes: int = 0) -> Recode:
+    def _recode(
+        self, weight: Weight, encoding: WeightEncoding, size_bytes: int, stride_bytes: int = 0
+    ) -> Recode:
         format = self._targets.format if encoding.block else float_format(encoding.element)
         assert format is not None
         name = self._prefix + weight.tensor.name
@@ -103,7 +108,7 @@ class Items:
         return step
 
 
-def _is_already(encoding: Encoding, format: Format) -> bool:
-    """Whether quantising again would only add error. HiFloat8 is redone, as its peak may differ."""
+def _is_in_format(encoding: WeightEncoding, format: TargetFormat) -> bool:
+    """Whether a weight can be copied. HiFloat8 never is, because its peak may differ."""
     widened = replace(encoding, scale="float32") if encoding.scale in FLOATS else encoding
     return widened == format.encoding and format.name != "hifloat8"

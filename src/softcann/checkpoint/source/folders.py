@@ -51,7 +51,7 @@ _FOLDER_OF_COPIES = re.compile(r"(checkpoint-\d+|original|onnx|openvino|coreml|m
 
 @dataclass(frozen=True)
 class WeightName:
-    """What the name of a safetensors file, or of an index, says. Files of one set share the first three."""
+    """The parsed name of a safetensors file or index. One set's files share a folder, stem and variant."""
 
     folder: str  # empty, or with a closing slash
     stem: str
@@ -65,7 +65,7 @@ class WeightName:
 
 
 def parse_weight_name(name: str) -> WeightName | None:
-    """None for any other file, and for the hidden "._NAME" that macOS leaves beside a copied file."""
+    """Parses a file's name. None for other files, and for the hidden "._NAME" that macOS leaves."""
     match = _SAFETENSORS.fullmatch(PurePosixPath(name).name)
     if match is None:
         return None
@@ -124,7 +124,7 @@ def find_copies(names: Collection[str]) -> set[str]:
 
 
 def may_be_model(folder: Path) -> bool:
-    """Tells a model from a folder that merely has one somewhere, such as a home folder."""
+    """Whether a folder is a model's, as opposed to one that merely has a model somewhere below it."""
     return any(parse_weight_name(child.name) or child.name in _DESCRIPTIONS for child in folder.iterdir())
 
 

@@ -19,9 +19,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeGuard
 
-from softcann.checkpoint.container import Stored
+from softcann.checkpoint.container import StoredTensor
 from softcann.checkpoint.errors import CheckpointError, quote
-from softcann.checkpoint.formats import Block
+from softcann.checkpoint.formats import BlockShape
 from softcann.checkpoint.layers.names import expert_stacks, has_model_type, leaf_of, module_of
 from softcann.checkpoint.source.json_files import Json, nested_configs
 from softcann.checkpoint.source.model import Model
@@ -83,23 +83,23 @@ def with_layout(model: Model, weight: Weight, layout: str | None) -> Weight:
     return replace(upright, packing=replace(storage, scales=runs[0].scales, scale_runs=runs))
 
 
-def _is_fused(model: Model, tensor: Stored) -> bool:
+def _is_fused(model: Model, tensor: StoredTensor) -> bool:
     if _projection(tensor) in _GATE_UP:
         return not has_model_type(model.config, ("gpt_oss",))  # whose gate and up rows alternate
     return _projection(tensor) in _QKV
 
 
-def _projection(tensor: Stored) -> str:
+def _projection(tensor: StoredTensor) -> str:
     """The name of a weight's layer. A stack of experts has it as its own name."""
     return leaf_of(tensor.name.removesuffix(".weight"))
 
 
-def _is_transposed_stack(model: Model, tensor: Stored) -> bool:
+def _is_transposed_stack(model: Model, tensor: StoredTensor) -> bool:
     down = model.tensors.get(f"{module_of(tensor.name)}.down_proj", tensor)
     return expert_stacks({tensor.name: tensor, down.name: down}).get(tensor.name, False)
 
 
-def _layouts(model: Model, tensor: Stored, rows: int, columns: int) -> Iterator[tuple[str, Heights]]:
+def _layouts(model: Model, tensor: StoredTensor, rows: int, columns: int) -> Iterator[tuple[str, Heights]]:
     """Each way in which a fused weight may have been cut."""
     ranks: Sequence[int] = ()
     if _projection(tensor) in _GATE_UP:
@@ -146,11 +146,11 @@ def _mimo_ranks(model: Model) -> int | None:
     return ranks if _is_size(ranks) and ranks <= MAX_RANKS else None
 
 
-def _blocks(rows: int, block: Block) -> int:
+def _blocks(rows: int, block: BlockShape) -> int:
     return block.grid(rows, 1)[0]
 
 
-def _runs(heights: Heights, block: Block, scales: Matrices) -> Iterator[ScaleRun]:
+def _runs(heights: Heights, block: BlockShape, scales: Matrices) -> Iterator[ScaleRun]:
     """A run ends only in a short block, so layouts that read alike have equal runs."""
     rows = first_block = 0
     for height in heights:

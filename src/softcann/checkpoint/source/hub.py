@@ -35,7 +35,7 @@ def is_hub_name(source: PathLike) -> bool:
 def open_whole(source: PathLike) -> Checkpoint:
     """Opens a checkpoint by absolute paths. One on the Hub is first downloaded to the cache."""
     if is_hub_name(source):
-        return _open_fetched(*_fetch(os.fspath(source), stand_ins=None))
+        return _open_fetched(*_fetch(os.fspath(source), placeholders=None))
     return open_checkpoint(_local(expanded(source).absolute()))
 
 
@@ -43,11 +43,11 @@ def open_whole(source: PathLike) -> Checkpoint:
 def open_headers(source: PathLike) -> Iterator[Checkpoint]:
     """Opens a checkpoint whose weights will not be read, and so need not be downloaded."""
     if is_hub_name(source):
-        with tempfile.TemporaryDirectory() as stand_ins:
-            folder, copies = _fetch(os.fspath(source), Path(stand_ins))
+        with tempfile.TemporaryDirectory() as placeholders:
+            folder, copies = _fetch(os.fspath(source), Path(placeholders))
             checkpoint = _open_fetched(folder, copies)
             for model in checkpoint.models:
-                model.has_data = folder != Path(stand_ins)
+                model.has_data = folder != Path(placeholders)
             yield checkpoint
     else:
         yield open_checkpoint(_local(expanded(source)))
@@ -86,8 +86,11 @@ def _cached_snapshot(folder: Path) -> Path:
     return next(iter(snapshots.values()))
 
 
-def _fetch(name: str, stand_ins: Path | None) -> tuple[Path, list[str]]:
-    """The folder that holds a model from the Hub, and the copies of its weights that were not fetched."""
+def _fetch(name: str, placeholders: Path | None) -> tuple[Path, list[str]]:
+    """Fetches a model from the Hub. Returns its folder, and the names of the copies that were left out.
+
+    If a folder for `placeholders` is given, it gets files with only headers and configs, and is the result.
+    """
     try:
         import huggingface_hub as hub
     except ImportError:
@@ -106,15 +109,17 @@ def _fetch(name: str, stand_ins: Path | None) -> tuple[Path, list[str]]:
         )
     copies = {file for file in find_copies(sizes) if not file.endswith(".json")}  # an index may overrule
     try:
-        if stand_ins is None:
+        if placeholders is None:
             # Naming no commit makes the cache record the main branch, which an offline run looks up.
             return Path(hub.snapshot_download(name, ignore_patterns=[*map(glob.escape, copies)])), sorted(
                 copies
             )
         with ThreadPoolExecutor(_HEADER_THREADS) as pool:
             wanted = sizes.keys() - copies
-            list(pool.map(lambda file: _stand_in(hub, info, file, sizes[file], stand_ins), wanted))
-        return stand_ins, sorted(copies)
+            list(
+                pool.map(lambda file: _write_placeholder(hub, info, file, sizes[file], placeholders), wanted)
+            )
+        return placeholders, sorted(copies)
     except Exception as cause:
         raise CheckpointError(
             f"Fetching {quote(name)} from the Hugging Face Hub failed: {_first_line(cause)}. "
@@ -133,24 +138,24 @@ def _cached(hub: Any, name: str, failure: Exception) -> Path:
     return _cached_snapshot(folder)
 
 
-def _stand_in(hub: Any, info: Any, file: str, size_bytes: int | None, folder: Path) -> None:
+def _write_placeholder(hub: Any, info: Any, file: str, size_bytes: int | None, folder: Path) -> None:
     """Writes a sparse file of the true size, with only the bytes that `check` reads."""
     path = Path(os.path.normpath(folder / file))
     if not path.is_relative_to(folder):
         raise ValueError(f"it lists a file outside the model, {file}")
     path.parent.mkdir(parents=True, exist_ok=True)
     parsed, url = parse_weight_name(file), hub.hf_hub_url(info.id, file, revision=info.sha)
-    with path.open("wb") as stand_in:
+    with path.open("wb") as placeholder:
         if path.name in (CONFIG, PARAMS, *DESCRIPTION_FILES) or (parsed and parsed.is_index):
-            stand_in.write(Path(hub.hf_hub_download(info.id, file, revision=info.sha)).read_bytes())
+            placeholder.write(Path(hub.hf_hub_download(info.id, file, revision=info.sha)).read_bytes())
             return
         if parsed:
             header_bytes = int.from_bytes(_first_bytes(hub, url, 8), "little")
-            stand_in.write(
+            placeholder.write(
                 _first_bytes(hub, url, 8 + (header_bytes if header_bytes <= MAX_HEADER_BYTES else 0))
             )
         # A mirror's listing may lack sizes.
-        stand_in.truncate(hub.get_hf_file_metadata(url).size if size_bytes is None else size_bytes)
+        placeholder.truncate(hub.get_hf_file_metadata(url).size if size_bytes is None else size_bytes)
 
 
 def _first_bytes(hub: Any, url: str, count: int) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from softcann.checkpoint.container import LFS_POINTER, Header, Stored, read_header
+from softcann.checkpoint.container import LFS_POINTER, Header, StoredTensor, read_header
 from softcann.checkpoint.errors import CheckpointError, quote, quote_some
 from softcann.checkpoint.source import folders
 from softcann.checkpoint.source.folders import CONFIG, folder_of, require_file
@@ -15,30 +15,30 @@ from softcann.checkpoint.source.shards import ShardSet, find_sets, indexed_files
 
 @dataclass
 class Model:
-    """A set of weights that loads together. File names start from `root`, the checkpoint's top folder."""
+    """A set of weights that is loaded together, with its config. File names are relative to `root`."""
 
     root: Path
     path: Path  # its own folder, or its file
     shards: dict[str, Header]
-    tensors: dict[str, Stored]
+    tensors: dict[str, StoredTensor]
     index_name: str | None = None
     index: Json = field(default_factory=dict)
     config: Json | None = None
     folder: str = ""  # empty, or with a closing slash
     neighbours: list[str] = field(default_factory=list)  # the names of all the files in its folder
-    # A side model, such as an adapter or an extra head, lies beside the one that the config describes.
-    is_side: bool = False
+    # An auxiliary model, such as an adapter or an extra head, lies beside the one that the config describes.
+    is_auxiliary: bool = False
     has_data: bool = True  # False if only the headers were fetched
 
     @property
     def config_name(self) -> str | None:
         """The config file that must change when these weights do."""
-        return None if self.config is None or self.is_side else self.folder + CONFIG
+        return None if self.config is None or self.is_auxiliary else self.folder + CONFIG
 
     @property
     def prefix(self) -> str:
-        """What sets its tensors' names apart from other models' in reports and patterns."""
-        return f"{next(iter(self.shards))}/" if self.is_side else self.folder
+        """What its tensors' names start with in reports and patterns: its folder, or its file."""
+        return f"{next(iter(self.shards))}/" if self.is_auxiliary else self.folder
 
     @property
     def file_names(self) -> list[str]:
@@ -82,7 +82,7 @@ class Checkpoint:
 
 
 def open_checkpoint(path: Path, absent_copies: Iterable[str] = ()) -> Checkpoint:
-    """`absent_copies` are other copies of the weights that were not downloaded."""
+    """Opens a file or a folder. `absent_copies` names the copies of its weights that were not downloaded."""
     if not path.is_dir():
         return Checkpoint(path, False, [_open_model(path.parent, path, ShardSet([path.name]))])
     names = list(folders.list_files(path)) if folders.may_be_model(path) else []
@@ -131,14 +131,19 @@ def _open_models(root: Path, folder: str, names: list[str], sets: list[ShardSet]
     models = [_open_model(root, root / folder, each) for each in sets]
     config = read_json(root / folder / CONFIG) if models and folder + CONFIG in names else None
     if len(sets) > 1 and not sets[0].is_loaded and not sets[0].index_name:
-        # No name says which is the model, so they are its pieces, unless they repeat a tensor.
+        # No file has a standard name, so they are taken for shards of one model, unless they repeat a tensor.
         tensors = [name for model in models for name in model.tensors]
         if config is not None or len(set(tensors)) == len(tensors):
             files = [name for each in sets for name in each.files]
             models = [_open_model(root, root / folder, ShardSet(files))]
     neighbours = [name.removeprefix(folder) for name in names]
     for position, model in enumerate(models):
-        model.folder, model.config, model.neighbours, model.is_side = folder, config, neighbours, position > 0
+        model.folder, model.config, model.neighbours, model.is_auxiliary = (
+            folder,
+            config,
+            neighbours,
+            position > 0,
+        )
     return models
 
 

@@ -37,7 +37,7 @@ def find_sets(root: Path, names: list[str]) -> list[ShardSet]:
     # An index goes first, since it may list files of any name.
     for key in sorted(groups, key=lambda key: (not _indexes(groups[key]), key[1] not in LOADED_STEMS)):
         if group := {name: parsed for name, parsed in groups[key].items() if name not in taken}:
-            found = _indexed(root, group) if _indexes(group) else ShardSet(_whole_set(root, group))
+            found = _indexed(root, group) if _indexes(group) else ShardSet(_unindexed_files(root, group))
             found.is_loaded = key[1] in LOADED_STEMS
             found.leftovers = sorted(group.keys() - {*found.files, found.index_name})
             taken.update(found.files)
@@ -46,7 +46,7 @@ def find_sets(root: Path, names: list[str]) -> list[ShardSet]:
 
 
 def indexed_files(root: Path, names: list[str]) -> set[str]:
-    """The model's own index and the files that it lists, whatever they are called, unless none is there."""
+    """The main index and the existing files that it lists. Empty if it lists none that exist."""
     for stem in LOADED_STEMS:
         index_name = f"{stem}.safetensors.index.json"
         if index_name in names and (present := set(_read_index(root, index_name)[1]).intersection(names)):
@@ -59,12 +59,15 @@ def _indexes(group: dict[str, WeightName]) -> list[str]:
 
 
 def _indexed(root: Path, group: dict[str, WeightName]) -> ShardSet:
+    """The set that a group's index lists, or the group's own files if the index is stale."""
     index_name = _indexes(group)[-1]
     index, listed = _read_index(root, index_name)
     missing = [name for name in listed if not (root / name).exists() and not (root / name).is_symlink()]
     unlisted = {name: parsed for name, parsed in group.items() if not parsed.is_index and name not in listed}
     if unlisted and missing == listed:
-        return ShardSet(_whole_set(root, unlisted), index_name=index_name, index=index, is_index_stale=True)
+        return ShardSet(
+            _unindexed_files(root, unlisted), index_name=index_name, index=index, is_index_stale=True
+        )
     if missing:
         raise CheckpointError(
             f"The shard {quote(root / missing[0])} is missing; {quote(index_name)} lists it. Download it."
@@ -96,8 +99,8 @@ def _read_index(root: Path, index_name: str) -> tuple[Json, list[str]]:
     return index, sorted(names)
 
 
-def _whole_set(root: Path, group: dict[str, WeightName]) -> list[str]:
-    """The files of a set that no index describes. Loaders prefer a single file to shards."""
+def _unindexed_files(root: Path, group: dict[str, WeightName]) -> list[str]:
+    """The files of a set that no index describes. Like loaders, this prefers a single file to shards."""
     counts = {parsed.shard_count for parsed in group.values()}
     if 0 in counts:
         return [name for name, parsed in group.items() if not parsed.shard_count]

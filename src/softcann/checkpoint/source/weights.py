@@ -1,13 +1,13 @@
-"""Pairs each tensor with its scale, and holds the pairs to what the scheme promises."""
+"""Pairs each tensor with its scale, and checks the pairs against the declared scheme."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from softcann.checkpoint.container import BITS, Stored
+from softcann.checkpoint.container import BITS, StoredTensor
 from softcann.checkpoint.errors import CheckpointError, quote
-from softcann.checkpoint.formats import FLOAT8S, FLOATS, PER_TENSOR, Encoding, carrier
+from softcann.checkpoint.formats import FLOAT8S, FLOATS, PER_TENSOR, WeightEncoding, stored_dtype
 from softcann.checkpoint.layers.names import is_linear, leaf_of, module_of
 from softcann.checkpoint.source import fused
 from softcann.checkpoint.source.folders import CONFIG
@@ -17,7 +17,7 @@ from softcann.checkpoint.source.schemes import parse_scheme
 from softcann.checkpoint.source.schemes.common import (
     FP4,
     NVFP4_BLOCK,
-    Scheme,
+    SourceScheme,
     read_small,
     scale_dtype,
     unsupported,
@@ -34,7 +34,7 @@ _SCALE_LEAVES = ("weight_scale", "weight_scale_inv", "scale_weight", "qscale_wei
 _ACTIVATION_LEAF = re.compile(r"(input|output)_(scale|global_scale|zero_point)|(.+_)?activation_scale")
 _CACHE_LEAF = re.compile(r"([qkv]|kv|prob)_(scale|zero_point)")
 # Tensor names that give a scheme away where no config describes them.
-_FOREIGN_LEAVES = {
+_UNDECLARED_SCHEME_LEAVES = {
     "qweight": "GPTQ or AWQ",
     "qzeros": "GPTQ or AWQ",
     "weight_packed": "packed compressed-tensors",
@@ -57,12 +57,14 @@ _COMFY_LEAVES = ("scaled_fp8", "comfy_quant", "scale_input")
 
 @dataclass(frozen=True)
 class Contents:
-    """A checkpoint's tensors by role."""
+    """A model's tensors, sorted into weights and their companions, with the scheme that they are in."""
 
     scheme: str
     weights: dict[str, Weight]
-    companions: dict[str, Stored]  # scales, markers and packed codes: all that goes when the scheme does
-    declared: Scheme | None = None  # what the config says, whether or not any tensor has a scale
+    companions: dict[
+        str, StoredTensor
+    ]  # scales, markers and packed codes: all that goes when the scheme does
+    declared: SourceScheme | None = None  # what the config says, whether or not any tensor has a scale
     notes: tuple[str, ...] = ()
     declaration: Declaration | None = None
     stack_of: dict[str, str] = field(default_factory=dict)  # for an expert that was cut from a stack
@@ -75,17 +77,17 @@ def read_contents(model: Model, fused_layout: str | None = None) -> Contents:
     found, companions = _found_by_scheme(model, scheme)
     rest = {name: tensor for name, tensor in model.tensors.items() if name not in companions}
     others = replace(model, tensors={name: tensor for name, tensor in rest.items() if name not in found})
-    _refuse_foreign(others)
+    _refuse_undeclared(others)
     comfy_modules = _comfy_modules(others)
     scales = {name: scale for name in others.tensors if (scale := _find_scale(others, name, scheme))}
     companions |= {scale.name: scale for scale in scales.values()}
-    companions |= _leftovers(others, scheme, {*scales, *found})
+    companions |= _markers_and_activation_scales(others, scheme, {*scales, *found})
     if scheme and scheme.allows_dense:
         scales = {name: scale for name, scale in scales.items() if model.tensors[name].dtype not in FLOATS}
     weights = {
         name: _scaled(tensor, scales[name], scheme)
         if name in scales
-        else Weight(tensor, Encoding(tensor.dtype))
+        else Weight(tensor, WeightEncoding(tensor.dtype))
         for name, tensor in others.tensors.items()
         if name not in companions
     }
@@ -96,7 +98,9 @@ def read_contents(model: Model, fused_layout: str | None = None) -> Contents:
     weights |= found
     if scheme and companions:
         return Contents(_full_name(scheme, found.values()), weights, companions, scheme, (), declaration)
-    if scheme and not model.is_side:  # as scripts leave a model that they decode without rewriting its config
+    if (
+        scheme and not model.is_auxiliary
+    ):  # as scripts leave a model that they decode without rewriting its config
         note = f"The config declares {scheme.name}, but no tensor has a scale. Converting removes that claim."
         return Contents("plain floats", weights, companions, scheme, (note,), declaration)
     if scales:
@@ -105,7 +109,7 @@ def read_contents(model: Model, fused_layout: str | None = None) -> Contents:
     return Contents("FP8 without scales" if has_float8 else "plain floats", weights, companions)
 
 
-def _full_name(scheme: Scheme, weights: Iterable[Weight]) -> str:
+def _full_name(scheme: SourceScheme, weights: Iterable[Weight]) -> str:
     """A scheme's name, with those of any FP4 weights that its config does not declare."""
     blocks = {each.encoding.block for each in weights if each.encoding.element == FP4}
     others = sorted({"NVFP4" if block == NVFP4_BLOCK else "MXFP4" for block in blocks})
@@ -123,10 +127,12 @@ def _with_block_layouts(model: Model, weights: dict[str, Weight], layout: str | 
     return weights
 
 
-def _found_by_scheme(model: Model, scheme: Scheme | None) -> tuple[dict[str, Weight], dict[str, Stored]]:
-    """The weights that a scheme stores in a way of its own, and the tensors that belong to them."""
+def _found_by_scheme(
+    model: Model, scheme: SourceScheme | None
+) -> tuple[dict[str, Weight], dict[str, StoredTensor]]:
+    """The weights that the scheme's own `find` recognises, and their companions."""
     weights: dict[str, Weight] = {}
-    companions: dict[str, Stored] = {}
+    companions: dict[str, StoredTensor] = {}
     for found in scheme.find(model) if scheme else ():
         if isinstance(found, Weight):
             name = found.tensor.name
@@ -142,9 +148,10 @@ def _found_by_scheme(model: Model, scheme: Scheme | None) -> tuple[dict[str, Wei
     return weights, companions
 
 
-def _refuse_foreign(model: Model) -> None:
+def _refuse_undeclared(model: Model) -> None:
+    """Refuses tensors that belong to a scheme which the config does not declare."""
     for tensor in model.tensors.values():
-        if tool := _FOREIGN_LEAVES.get(leaf_of(tensor.name)):
+        if tool := _UNDECLARED_SCHEME_LEAVES.get(leaf_of(tensor.name)):
             raise unsupported(str(tensor), f"{tool} quantisation that no config describes")
         if BITS[tensor.dtype] < 8 or tensor.dtype.endswith("fnuz"):
             raise unsupported(str(tensor), f"the dtype {tensor.dtype}")
@@ -155,7 +162,7 @@ def scheme_names(contents: Iterable[Contents]) -> str:
 
 
 def _comfy_modules(model: Model) -> set[str]:
-    """The modules to which ComfyUI's descriptions promise a scale."""
+    """The modules that ComfyUI's metadata and markers declare to have a scale."""
     described: list[tuple[str, object, str]] = []
     for name, header in model.shards.items():
         if text := header.metadata.get(COMFY_METADATA):
@@ -186,8 +193,13 @@ def _comfy_modules(model: Model) -> set[str]:
     }
 
 
-def _leftovers(model: Model, scheme: Scheme | None, scaled: set[str]) -> dict[str, Stored]:
-    """Markers, and scales of activations and caches. Elsewhere, a parameter may have such a name."""
+def _markers_and_activation_scales(
+    model: Model, scheme: SourceScheme | None, scaled: set[str]
+) -> dict[str, StoredTensor]:
+    """Markers, and the scales of activations and KV caches, which are dropped with the scheme.
+
+    An ordinary parameter may have such a name, so it counts only in a quantised module or model.
+    """
     bytes_wide = (name for name, tensor in model.tensors.items() if BITS[tensor.dtype] == 8)
     quantised = set(map(module_of, (*scaled, *bytes_wide)))
     found = {}
@@ -206,7 +218,8 @@ def _leftovers(model: Model, scheme: Scheme | None, scaled: set[str]) -> dict[st
     return found
 
 
-def _find_scale(model: Model, name: str, scheme: Scheme | None) -> Stored | None:
+def _find_scale(model: Model, name: str, scheme: SourceScheme | None) -> StoredTensor | None:
+    """The scale of the tensor `name`, under any of the names that writers give it."""
     is_weight, is_byte = leaf_of(name) == "weight", BITS[model.tensors[name].dtype] == 8
     # Elsewhere such names belong to ordinary parameters, like `logit` and `logit_scale`.
     candidates = [f"{name}_scale", f"{name}_scale_inv"] if is_weight or is_byte else []
@@ -222,7 +235,8 @@ def _find_scale(model: Model, name: str, scheme: Scheme | None) -> Stored | None
     return found[0] if found else None
 
 
-def _scaled(tensor: Stored, scale: Stored, scheme: Scheme | None) -> Weight:
+def _scaled(tensor: StoredTensor, scale: StoredTensor, scheme: SourceScheme | None) -> Weight:
+    """The weight of a tensor and its scale, whose dtypes must suit the scheme."""
     scale_values = scale_dtype(scale)
     if scheme is None:
         # ComfyUI applies `scale_weight` to the layers that it leaves in a wider float, too.
@@ -233,19 +247,19 @@ def _scaled(tensor: Stored, scale: Stored, scheme: Scheme | None) -> Weight:
                 f"{quote(scale.name)}, and no quantization_config says how that applies. "
                 "Give the model's folder, with its original config.json."
             )
-        return Weight(tensor, Encoding(tensor.dtype, PER_TENSOR, scale_values), scale)
-    promise = scheme.promise(module_of(tensor.name))
-    if promise is None:
+        return Weight(tensor, WeightEncoding(tensor.dtype, PER_TENSOR, scale_values), scale)
+    spec_of = scheme.spec_of(module_of(tensor.name))
+    if spec_of is None:
         raise CheckpointError(f"{tensor} has a scale, but no group of the quantization_config targets it.")
-    element = next((name for name in promise.elements if carrier(name) == tensor.dtype), None)
+    element = next((name for name in spec_of.elements if stored_dtype(name) == tensor.dtype), None)
     if element is None:
         kind = "packed FP4" if tensor.dtype == "int8" and scale_values == "float8_e8m0" else tensor.dtype
         raise unsupported(str(tensor), f"scaled {kind} under a config that declares {scheme.name}")
-    return Weight(tensor, Encoding(element, promise.block, scale_values), scale)
+    return Weight(tensor, WeightEncoding(element, spec_of.block, scale_values), scale)
 
 
 def _check_unscaled(
-    model: Model, weights: dict[str, Weight], scheme: Scheme | None, promised: set[str]
+    model: Model, weights: dict[str, Weight], scheme: SourceScheme | None, comfy_modules: set[str]
 ) -> None:
     """Refuses scales without a weight, and weights that would be misread without one."""
     scale_like = defaultdict(list)
@@ -267,7 +281,7 @@ def _check_unscaled(
             raise unsupported(str(tensor), f"an unknown scheme with the scale {quote(other)}")
         if len(tensor.shape) < 2 or not (is_weight or tensor.dtype in FLOAT8S):
             continue
-        if scheme or module in promised:
+        if scheme or module in comfy_modules:
             raise CheckpointError(
                 f"{tensor} is {tensor.dtype} and its scale is missing, although the checkpoint declares "
                 f"{scheme.name if scheme else 'scaled FP8'}. Download all of the model again."
@@ -278,7 +292,7 @@ def _check_unscaled(
 
 
 def _check_not_a_shard(model: Model) -> None:
-    """A shard whose scales are in its neighbours looks just like a file that needs none."""
+    """Refuses a single file of a quantised model, whose scales may be in another shard."""
     config = model.root / CONFIG
     if config.is_file() and quantization_configs(read_json(config)):
         raise CheckpointError(

@@ -1,10 +1,10 @@
-"""Reads what a checkpoint says of its quantisation. Each family of schemes has a module."""
+"""Parsers for quantisation configs. Each family of schemes has a module."""
 
 import re
 
 from softcann.checkpoint.errors import CheckpointError, quote
 from softcann.checkpoint.source.schemes import compressed_tensors, fp8, gpt_oss, gptq_awq, modelopt, modelslim
-from softcann.checkpoint.source.schemes.common import Scheme, unsupported
+from softcann.checkpoint.source.schemes.common import SourceScheme, unsupported
 from softcann.checkpoint.source.schemes.declarations import Declaration
 
 _PARSERS = {
@@ -21,7 +21,8 @@ _PARSERS = {
 }
 
 
-def parse_scheme(declaration: Declaration) -> Scheme:
+def parse_scheme(declaration: Declaration) -> SourceScheme:
+    """Parses a declaration. Refuses a malformed one, and raises `UnreadScheme` for an unknown scheme."""
     method, origin = declaration.method, declaration.origin
     if method not in _PARSERS:
         raise unsupported(origin, f"the quant_method {quote(method)}")

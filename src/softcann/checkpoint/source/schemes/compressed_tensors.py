@@ -13,9 +13,9 @@ from functools import partial
 
 import numpy as np
 
-from softcann.checkpoint.container import Stored
+from softcann.checkpoint.container import StoredTensor
 from softcann.checkpoint.errors import CheckpointError, quote
-from softcann.checkpoint.formats import FLOAT8S, FLOATS, PER_ROW, PER_TENSOR, Block, Encoding
+from softcann.checkpoint.formats import FLOAT8S, FLOATS, PER_ROW, PER_TENSOR, BlockShape, WeightEncoding
 from softcann.checkpoint.layers.names import leaf_of, module_of
 from softcann.checkpoint.source.fused import WHOLE
 from softcann.checkpoint.source.json_files import Json
@@ -23,8 +23,8 @@ from softcann.checkpoint.source.model import Model
 from softcann.checkpoint.source.schemes.common import (
     EXPONENTS,
     FP4,
-    Promise,
-    Scheme,
+    SourceScheme,
+    WeightSpec,
     bits_of,
     block_of,
     fp4_weight,
@@ -35,8 +35,8 @@ from softcann.checkpoint.source.schemes.common import (
 )
 from softcann.checkpoint.source.storage import (
     Matrices,
-    Storage,
     Weight,
+    WeightStorage,
     check_shape,
     matrices,
     packed_weight,
@@ -57,8 +57,10 @@ _ELEMENTS = {"INT8": ("int8",), "FP8": FLOAT8S, "NVFP4": (FP4,), "MXFP4": (FP4,)
 
 @dataclass(frozen=True)
 class _Group:
+    """One of the config's `config_groups`."""
+
     kind: str
-    block: Block
+    block: BlockShape
     bits: int
     is_symmetric: bool
     is_packed: bool
@@ -67,7 +69,7 @@ class _Group:
 _Matcher = Callable[[str], _Group | None]
 
 
-def parse(settings: Json, origin: str) -> Scheme:
+def parse(settings: Json, origin: str) -> SourceScheme:
     if settings.get("transform_config"):
         raise unsupported(origin, "compressed-tensors with transforms (rotated weights)")
     if (sparse := (settings.get("sparsity_config") or {}).get("format", "dense")) != "dense":
@@ -76,19 +78,18 @@ def parse(settings: Json, origin: str) -> Scheme:
         (_group(group["weights"], group.get("format") or settings["format"], origin), group["targets"])
         for group in weight_groups(settings)
     ]
-    plain, packed = (
-        _matcher([pair for pair in groups if pair[0].is_packed is flag]) for flag in (False, True)
-    )
+    plain = _matcher([(group, targets) for group, targets in groups if not group.is_packed])
+    packed = _matcher([(group, targets) for group, targets in groups if group.is_packed])
 
-    def promise(module: str) -> Promise | None:
+    def spec_of(module: str) -> WeightSpec | None:
         group = plain(module)
-        return Promise(_ELEMENTS[group.kind], group.block) if group else None
+        return WeightSpec(_ELEMENTS[group.kind], group.block) if group else None
 
     kinds = sorted({group.kind for group, _ in groups})
-    return Scheme(
+    return SourceScheme(
         f"compressed-tensors {' and '.join(kinds)}".strip(),
         tuple({element: None for kind in kinds for element in _ELEMENTS.get(kind, ("int32",))}),
-        promise,
+        spec_of,
         partial(_packed_weights, packed),
         # Older releases wrote "frozen" for compressed weights and for dense ones, so the tensors decide.
         allows_dense=settings.get("quantization_status", "compressed") != "compressed",
@@ -97,7 +98,7 @@ def parse(settings: Json, origin: str) -> Scheme:
 
 
 def weight_groups(settings: Json) -> list[Json]:
-    """A group may also quantise activations only, or no module at all."""
+    """The config's groups that quantise weights. Others quantise only activations, or match no module."""
     groups = (settings.get("config_groups") or {}).values()
     return [
         group for group in groups if group.get("weights") is not None and group["targets"] != [NO_EXPERTS]
@@ -126,11 +127,11 @@ def _group(weights: Json, format: str, origin: str) -> _Group:
 
 
 def _matcher(groups: list[tuple[_Group, list[str]]]) -> _Matcher:
-    """Finds a module's group: by name, then by pattern, then by class."""
+    """A function that finds a module's group: by name, then by pattern, then by class."""
     targets = [(target, group) for group, names in groups for target in names]
     by_name = {target: group for target, group in targets if not target.startswith("re:")}
     by_pattern = [(re.compile(target[3:]), group) for target, group in targets if target.startswith("re:")]
-    # One kind of group needs no matching, which matters because targets name classes and loaders' modules.
+    # Targets may name classes or a loader's modules, which no tensor's name matches. A lone group gets those.
     fallback = groups[0][0] if len({group for group, _ in groups}) == 1 else by_name.get("Linear")
 
     def group_of(module: str) -> _Group | None:
@@ -140,7 +141,7 @@ def _matcher(groups: list[tuple[_Group, list[str]]]) -> _Matcher:
     return group_of
 
 
-def _packed_weights(group_of: _Matcher, model: Model) -> Iterator[Weight | Stored]:
+def _packed_weights(group_of: _Matcher, model: Model) -> Iterator[Weight | StoredTensor]:
     for name, codes in model.tensors.items():
         if leaf_of(name) != "weight_packed":
             continue
@@ -161,7 +162,8 @@ def _packed_weights(group_of: _Matcher, model: Model) -> Iterator[Weight | Store
             yield _integers(model, weight, codes, scale, group)
 
 
-def _integers(model: Model, name: str, codes: Stored, scale: Stored, group: _Group) -> Weight:
+def _integers(model: Model, name: str, codes: StoredTensor, scale: StoredTensor, group: _Group) -> Weight:
+    """A weight of INT4 or INT8 codes that are packed into int32 words."""
     require_matrix(codes, "int32")
     require_dtype(scale, *FLOATS)
     words, per_word = matrices(codes), 32 // group.bits
@@ -180,5 +182,5 @@ def _integers(model: Model, name: str, codes: Stored, scale: Stored, group: _Gro
             )
         zero_points = Matrices(stored, -(-height // per_word), width, rows_in_word=tuple(range(per_word)))
     scales, groups = Matrices(scale, height, width), model.tensors.get(f"{name}_g_idx")
-    storage = Storage(rows, columns, words, f"uint{group.bits}", scales, zero_points, groups=groups)
-    return packed_weight(name, Encoding(f"int{group.bits}", group.block, scale.dtype), storage)
+    storage = WeightStorage(rows, columns, words, f"uint{group.bits}", scales, zero_points, groups=groups)
+    return packed_weight(name, WeightEncoding(f"int{group.bits}", group.block, scale.dtype), storage)

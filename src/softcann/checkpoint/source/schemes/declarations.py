@@ -13,15 +13,17 @@ EMBEDDED_CONFIG = "quantization_config"
 COMFY_METADATA = "_quantization_metadata"
 QUANTIZATION_KEYS = ("quantization_config", "compression_config")
 PARAMS_KEYS = ("quantization_config", "quantization")
-# transformers skips a scheme that it does not know, and would load the codes as numbers.
-# It does stop at a config that names its weights by something other than a file, and prints the name.
-HIFLOAT8_STOP = {"transformers_weights": "transformers cannot load HiFloat8: decode it with softcann convert"}
-ASCEND_STOP = {"transformers_weights": "only vllm-ascend loads this: decode it with softcann convert"}
+# Config entries that make transformers refuse a model. It ignores a scheme that it does not know, and would
+# load the codes as numbers. But it raises, quoting the value, if `transformers_weights` is no file's name.
+HIFLOAT8_GUARD = {
+    "transformers_weights": "transformers cannot load HiFloat8: decode it with softcann convert"
+}
+ASCEND_GUARD = {"transformers_weights": "only vllm-ascend loads this: decode it with softcann convert"}
 
 
 @dataclass(frozen=True)
 class Declaration:
-    """A scheme as its checkpoint spells it, whether or not it can be read."""
+    """A checkpoint's quantisation settings as they are written, before they are parsed."""
 
     method: str  # as vLLM calls it
     settings: Json
@@ -46,13 +48,13 @@ def remove_scheme(config: Json) -> None:
             each.pop(key, None)
         if each.get("expert_dtype") == "fp4":
             del each["expert_dtype"]
-    for key, value in (*HIFLOAT8_STOP.items(), *ASCEND_STOP.items()):
+    for key, value in (*HIFLOAT8_GUARD.items(), *ASCEND_GUARD.items()):
         if config.get(key) == value:
             del config[key]
 
 
 def quantised_params(model: Model) -> Json | None:
-    """Mistral's params.json, if it declares a scheme. Others put what they like in a file of that name."""
+    """Mistral's params.json, if it declares a scheme. Other tools use that name for unrelated files."""
     if PARAMS not in model.neighbours:
         return None
     try:
@@ -98,6 +100,7 @@ def find_declaration(model: Model) -> Declaration | None:
 
 
 def _method(settings: Json, default: str = "None") -> str:
+    """The `quant_method` of some settings. Mistral's and ModelOpt's are known by their other keys."""
     if "qformat_weight" in settings:
         return "mistral"
     if "quant_method" not in settings and ("quant_algo" in settings or "producer" in settings):

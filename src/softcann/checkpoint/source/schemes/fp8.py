@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from softcann.checkpoint.errors import quote
-from softcann.checkpoint.formats import FLOAT8S, PER_32, PER_ROW, PER_TENSOR, Block
+from softcann.checkpoint.formats import FLOAT8S, PER_32, PER_ROW, PER_TENSOR, BlockShape
 from softcann.checkpoint.layers.names import leaf_of, module_of
 from softcann.checkpoint.source.json_files import Json
 from softcann.checkpoint.source.model import Model
 from softcann.checkpoint.source.schemes.common import (
     FP4,
     NVFP4_BLOCK,
-    Promise,
-    Scheme,
+    SourceScheme,
+    WeightSpec,
     block_of,
     fp4_weight,
     sibling,
@@ -20,22 +20,22 @@ from softcann.checkpoint.source.schemes.common import (
 from softcann.checkpoint.source.storage import Weight, require_dtype
 
 
-def parse(settings: Json, origin: str) -> Scheme:
+def parse(settings: Json, origin: str) -> SourceScheme:
     if settings.get("expert_dtype", "fp8") not in ("fp8", "fp4"):
         raise unsupported(origin, f"experts in {quote(str(settings['expert_dtype']))}")
     size = settings.get("weight_block_size")
     if size is None:
         return _uniform("per-tensor FP8", FLOAT8S, PER_TENSOR)
-    promise = Promise(FLOAT8S, block_of(size))
-    return Scheme("block FP8", FLOAT8S, lambda module: promise, _fp4_experts)
+    spec_of = WeightSpec(FLOAT8S, block_of(size))
+    return SourceScheme("block FP8", FLOAT8S, lambda module: spec_of, _fp4_experts)
 
 
-def parse_mxfp8(settings: Json, origin: str) -> Scheme:
+def parse_mxfp8(settings: Json, origin: str) -> SourceScheme:
     size = settings.get("weight_block_size")
     return _uniform("MXFP8", FLOAT8S, PER_32 if size is None else block_of(size))
 
 
-def parse_mistral(settings: Json, origin: str) -> Scheme:
+def parse_mistral(settings: Json, origin: str) -> SourceScheme:
     if settings["qformat_weight"] != "fp8_e4m3":
         raise unsupported(origin, f"Mistral's qformat_weight {quote(str(settings['qformat_weight']))}")
     match settings.get("qscheme_weight") or "TENSOR":
@@ -47,12 +47,12 @@ def parse_mistral(settings: Json, origin: str) -> Scheme:
     raise unsupported(origin, f"Mistral's qscheme_weight {quote(str(settings['qscheme_weight']))}")
 
 
-def parse_hifloat8(settings: Json, origin: str) -> Scheme:
+def parse_hifloat8(settings: Json, origin: str) -> SourceScheme:
     return _uniform("per-row HiFloat8", ("hifloat8",), PER_ROW)
 
 
-def _uniform(name: str, elements: tuple[str, ...], block: Block) -> Scheme:
-    return Scheme(name, elements, lambda module: Promise(elements, block))
+def _uniform(name: str, elements: tuple[str, ...], block: BlockShape) -> SourceScheme:
+    return SourceScheme(name, elements, lambda module: WeightSpec(elements, block))
 
 
 def _fp4_experts(model: Model) -> Iterator[Weight]:

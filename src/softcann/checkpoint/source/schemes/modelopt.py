@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from softcann.checkpoint.container import Stored
+from softcann.checkpoint.container import StoredTensor
 from softcann.checkpoint.errors import CheckpointError, quote
-from softcann.checkpoint.formats import FLOATS, PER_32, PER_ROW, PER_TENSOR, Block, Encoding
+from softcann.checkpoint.formats import FLOATS, PER_32, PER_ROW, PER_TENSOR, BlockShape, WeightEncoding
 from softcann.checkpoint.layers.names import has_model_type, leaf_of
 from softcann.checkpoint.source.json_files import Json
 from softcann.checkpoint.source.model import Model
@@ -20,7 +20,7 @@ from softcann.checkpoint.source.schemes.common import (
     EXPONENTS,
     FP4,
     NVFP4_BLOCK,
-    Scheme,
+    SourceScheme,
     fp4_weight,
     scale_dtype,
     sibling,
@@ -34,7 +34,7 @@ _TRANSPOSED_EXPERTS = ("llama4", "llama4_text", "gpt_oss")
 
 class _Algorithm(NamedTuple):
     element: str
-    block: Block
+    block: BlockShape
     scales: tuple[str, ...] = FLOATS
 
 
@@ -42,8 +42,8 @@ _NVFP4, _MXFP4 = _Algorithm(FP4, NVFP4_BLOCK, (_E4M3,)), _Algorithm(FP4, PER_32,
 _ALGORITHMS = {
     "FP8": _Algorithm(_E4M3, PER_TENSOR),
     "FP8_PER_CHANNEL_PER_TOKEN": _Algorithm(_E4M3, PER_ROW),
-    "FP8_PB_WO": _Algorithm(_E4M3, Block(128, 128)),
-    "FP8_BLOCK_SCALES": _Algorithm(_E4M3, Block(128, 128)),
+    "FP8_PB_WO": _Algorithm(_E4M3, BlockShape(128, 128)),
+    "FP8_BLOCK_SCALES": _Algorithm(_E4M3, BlockShape(128, 128)),
     "MXFP8": _Algorithm(_E4M3, PER_32, EXPONENTS),
     "W8A16": _Algorithm("int8", PER_ROW),
     "NVFP4": _NVFP4,
@@ -54,7 +54,7 @@ _ALGORITHMS = {
 }
 
 
-def parse(settings: Json, origin: str) -> Scheme:
+def parse(settings: Json, origin: str) -> SourceScheme:
     settings = settings.get("quantization") or settings
     layers = [settings] if settings["quant_algo"] else []  # with none, only the cache is quantised
     if settings["quant_algo"] == "MIXED_PRECISION":
@@ -64,10 +64,12 @@ def parse(settings: Json, origin: str) -> Scheme:
         raise unsupported(origin, f"ModelOpt's quant_algo {quote(unknown[0])}")
     algorithms = [_ALGORITHMS[name] for name in names]
     elements = tuple({each.element: None for each in algorithms})
-    return Scheme(f"ModelOpt {' and '.join(names)}".strip(), elements, find=partial(_weights, algorithms))
+    return SourceScheme(
+        f"ModelOpt {' and '.join(names)}".strip(), elements, find=partial(_weights, algorithms)
+    )
 
 
-def _weights(algorithms: list[_Algorithm], model: Model) -> Iterator[Weight | Stored]:
+def _weights(algorithms: list[_Algorithm], model: Model) -> Iterator[Weight | StoredTensor]:
     for name, codes in model.tensors.items():
         is_stack = f"{name}_weight_scale" in model.tensors
         scale = model.tensors.get(f"{name}_weight_scale" if is_stack else f"{name}_scale")
@@ -92,10 +94,11 @@ def _weights(algorithms: list[_Algorithm], model: Model) -> Iterator[Weight | St
             yield fp4_weight(name, codes, scale, block, second, is_transposed=is_transposed)
         else:
             block = block.transposed() if is_transposed else block
-            yield Weight(codes, Encoding(element, block, scale_dtype(scale)), scale)
+            yield Weight(codes, WeightEncoding(element, block, scale_dtype(scale)), scale)
 
 
-def _fits(algorithm: _Algorithm, codes: Stored, scale: Stored, is_transposed: bool) -> bool:
+def _fits(algorithm: _Algorithm, codes: StoredTensor, scale: StoredTensor, is_transposed: bool) -> bool:
+    """Whether a weight and its scale have the dtypes and shapes that an algorithm gives."""
     is_packed = algorithm.element == FP4
     if codes.dtype != ("uint8" if is_packed else algorithm.element) or scale.dtype not in algorithm.scales:
         return False

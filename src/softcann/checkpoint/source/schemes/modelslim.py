@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from softcann.checkpoint.container import Stored
+from softcann.checkpoint.container import StoredTensor
 from softcann.checkpoint.errors import quote
-from softcann.checkpoint.formats import FLOATS, PER_32, PER_ROW, Block, Encoding
+from softcann.checkpoint.formats import FLOATS, PER_32, PER_ROW, BlockShape, WeightEncoding
 from softcann.checkpoint.layers.names import leaf_of
 from softcann.checkpoint.source.json_files import Json
 from softcann.checkpoint.source.model import Model
 from softcann.checkpoint.source.schemes.common import (
     EXPONENTS,
     FP4,
-    Scheme,
+    SourceScheme,
     block_of,
     fp4_weight,
     read_small,
@@ -30,8 +30,8 @@ from softcann.checkpoint.source.schemes.common import (
 )
 from softcann.checkpoint.source.storage import (
     Matrices,
-    Storage,
     Weight,
+    WeightStorage,
     check_grid,
     matrices,
     packed_weight,
@@ -59,7 +59,7 @@ def weight_labels(description: Json) -> dict[str, str]:
     return {name: label for name, label in labels if label != "FLOAT"}
 
 
-def parse(description: Json, origin: str) -> Scheme:
+def parse(description: Json, origin: str) -> SourceScheme:
     labels = sorted(set(weight_labels(description).values()))
     if unknown := [label for label in labels if label not in _ELEMENTS]:
         raise unsupported(origin, f"msModelSlim's {quote(unknown[0])}")
@@ -69,10 +69,10 @@ def parse(description: Json, origin: str) -> Scheme:
     size = description.get("group_size")
     find = partial(_weights, description, block_of([1, size]) if size and size != -1 else PER_ROW)
     elements = tuple({_ELEMENTS[label]: None for label in labels})
-    return Scheme(f"msModelSlim {' and '.join(labels)}".strip(), elements, find=find)
+    return SourceScheme(f"msModelSlim {' and '.join(labels)}".strip(), elements, find=find)
 
 
-def _weights(description: Json, groups: Block, model: Model) -> Iterator[Weight | Stored]:
+def _weights(description: Json, groups: BlockShape, model: Model) -> Iterator[Weight | StoredTensor]:
     labels = weight_labels(description)
     has_rms_norms = "rms_norm_eps" in (model.config or {})
     for name, tensor in model.tensors.items():
@@ -87,7 +87,7 @@ def _weights(description: Json, groups: Block, model: Model) -> Iterator[Weight 
             yield from filter(None, extras)
 
 
-def _weight(model: Model, codes: Stored, label: str, groups: Block) -> Weight:
+def _weight(model: Model, codes: StoredTensor, label: str, groups: BlockShape) -> Weight:
     name, element = codes.name, _ELEMENTS[label]
     if label == "W8A8":
         return _static(model, codes)
@@ -101,12 +101,12 @@ def _weight(model: Model, codes: Stored, label: str, groups: Block) -> Weight:
         words = replace(words, rows_in_word=(0, 1), is_signed=True)
     rows = words.height * (len(words.rows_in_word) or 1)
     block = PER_32 if "MX" in label else PER_ROW if scale.elements == rows else groups
-    encoding = Encoding("int4" if label.startswith("W4") else element, block, scale_dtype(scale))
+    encoding = WeightEncoding("int4" if label.startswith("W4") else element, block, scale_dtype(scale))
     if label not in (*_WITH_OFFSETS, "W4A8_DYNAMIC"):
         check_grid(codes, scale, block)
         return Weight(codes, encoding, scale)
     grid = block.grid(rows, words.width)
-    storage = Storage(rows, words.width, words, element, Matrices(scale, *grid))
+    storage = WeightStorage(rows, words.width, words, element, Matrices(scale, *grid))
     if label in _WITH_OFFSETS:
         offsets = sibling(model, codes, f"{name}_offset")
         require_dtype(offsets, *FLOATS)
@@ -114,11 +114,14 @@ def _weight(model: Model, codes: Stored, label: str, groups: Block) -> Weight:
     return packed_weight(name, encoding, storage)
 
 
-def _static(model: Model, codes: Stored) -> Weight:
+def _static(model: Model, codes: StoredTensor) -> Weight:
+    """A static W8A8 weight, whose scale is `deq_scale / input_scale`."""
     require_matrix(codes, "int8")
     prefix, words = codes.name.removesuffix("weight"), matrices(codes)
     product, divisor = (sibling(model, codes, prefix + leaf) for leaf in ("deq_scale", "input_scale"))
     require_dtype(product, "float32", "int64")
     scales = Matrices(product, words.height, 1)
-    storage = Storage(words.height, words.width, words, "int8", scales, tensor_scale=divisor, divides=True)
-    return packed_weight(codes.name, Encoding("int8", PER_ROW), storage)
+    storage = WeightStorage(
+        words.height, words.width, words, "int8", scales, tensor_scale=divisor, divides=True
+    )
+    return packed_weight(codes.name, WeightEncoding("int8", PER_ROW), storage)

@@ -1,7 +1,8 @@
-"""All the per-element work of a conversion, as fused programs over one chunk of rows.
+"""The per-element work of a conversion, as fused kernels over one chunk of rows.
 
-A `Decoder` turns a scaled chunk into float32, and a `Recoder` turns floats into the target and measures the
-error. The schemes' own arithmetic is `softcann.quantisation`'s.
+    codes and scales --Decoder--> float32 --Recoder--> new codes, new scales, error sums
+
+A source in floats skips the `Decoder`. The formulas of the schemes are in `softcann.quantisation`.
 """
 
 import math
@@ -14,8 +15,8 @@ from numpy.typing import NDArray
 
 from softcann import graph, quantisation
 from softcann.arrays.tensors import Tensor, frombuffer
-from softcann.checkpoint.buffers import Buffers
-from softcann.checkpoint.formats import Format
+from softcann.checkpoint.formats import TargetFormat
+from softcann.checkpoint.output.buffers import Buffers
 from softcann.dtypes import float32, int32, resolve
 from softcann.graph import Value
 from softcann.runtime.executor import Executor
@@ -27,7 +28,7 @@ _LEAST_RELIABLE_SUM = 1e-15
 
 
 class NotFinite(Exception):
-    """A chunk cannot be converted. `in_source` tells values that were not finite from those that overflow."""
+    """Raised for a chunk with infinities or NaNs. `in_source` is False if they come from overflow."""
 
     def __init__(self, in_source: bool) -> None:
         super().__init__(in_source)
@@ -35,20 +36,22 @@ class NotFinite(Exception):
 
 
 @dataclass(frozen=True)
-class Sums:
-    """Sums of squares of the error and of the values, and how many values were infinite or NaN all along."""
+class ErrorSums:
+    """The sums of squares that give a tensor's error, and a count of its source's infinities and NaNs."""
 
     error: float = 0.0
     signal: float = 0.0
     not_finite: int = 0
 
-    def __add__(self, other: "Sums") -> "Sums":
-        return Sums(self.error + other.error, self.signal + other.signal, self.not_finite + other.not_finite)
+    def __add__(self, other: "ErrorSums") -> "ErrorSums":
+        return ErrorSums(
+            self.error + other.error, self.signal + other.signal, self.not_finite + other.not_finite
+        )
 
 
 @dataclass(frozen=True)
-class Codes:
-    """The form of a scaled chunk: all that its `Decoder` is planned for."""
+class ChunkFormat:
+    """How a chunk of codes and scales is stored. A `Decoder` is compiled for one of these."""
 
     dtype: str
     row_bytes: int
@@ -63,7 +66,7 @@ class Codes:
 class Decoder:
     """Decodes chunks of one shape. Fill the arrays that `form` calls for, call `run`, and read `values`."""
 
-    def __init__(self, buffers: Buffers, form: Codes, rows: int, columns: int) -> None:
+    def __init__(self, buffers: Buffers, form: ChunkFormat, rows: int, columns: int) -> None:
         self._form = form
         blocks = -(-columns // (form.block_width or columns))
         zero_dtype = form.zero_points if isinstance(form.zero_points, str) else "uint8"
@@ -81,14 +84,14 @@ class Decoder:
             frombuffer(self.tensor_scales, float32, (rows, 1)),
             frombuffer(self.groups, int32, columns),
         ]
-        # Whole parts of a file run in parallel instead, which spreads the reading and writing too.
+        # One thread: whole parts run in parallel instead, which spreads the reading and writing too.
         self.run = program(self._decoded, inputs, [frombuffer(self.values, float32, (rows, columns))], 1).run
 
     def _decoded(
         self, codes: Value, scales: Value, zero_points: Value, tensor_scales: Value, groups: Value
     ) -> list[Value]:
         form, width = self._form, self._form.block_width
-        if form.dtype == "uint4":  # which no tensor has, so it was loaded as signed
+        if form.dtype == "uint4":  # softcann has no uint4, so the codes were loaded as int4
             codes = codes.converted(int32) & 0xF
         if isinstance(form.zero_points, int):
             zero_points = graph.full(scales.shape, form.zero_points, float32)
@@ -113,7 +116,13 @@ class Recoder:
     """
 
     def __init__(
-        self, buffers: Buffers, source: str, target: Format, must_be_finite: bool, rows: int, columns: int
+        self,
+        buffers: Buffers,
+        source: str,
+        target: TargetFormat,
+        must_be_finite: bool,
+        rows: int,
+        columns: int,
     ) -> None:
         self._source, self._target, self._must_be_finite = source, target, must_be_finite
         # Along the last axis of a view of cells, a block is the whole row.
@@ -129,29 +138,29 @@ class Recoder:
         )
         self._programs: dict[str, list[Executor]] = {}
 
-    def run(self) -> Sums:
+    def run(self) -> ErrorSums:
         """Converts the chunk, and measures what that changed."""
         return self._quantise() if self._scheme else self._to_float()
 
-    def _to_float(self) -> Sums:
+    def _to_float(self) -> ErrorSums:
         self._run(self._rounded, [self.input], [self.output])
         self._run(self._squares, [self.input, self.output], [self._errors, self._signals])
-        sums = Sums(_total(self._errors), _total(self._signals))
+        sums = ErrorSums(_total(self._errors), _total(self._signals))
         if math.isfinite(sums.error + sums.signal) and sums.signal > _LEAST_RELIABLE_SUM:
             return sums
         return self._examine()
 
-    def _examine(self) -> Sums:
-        """The rare chunk whose plain sums say nothing: it overflowed, held infinities, or is huge or tiny."""
+    def _examine(self) -> ErrorSums:
+        """Measures a chunk whose plain sums are unusable: it has infinities, or is huge or tiny."""
         self._run(self._counts_not_finite, [self.input, self.output], [self._signals, self._errors])
         before, after = int(_total(self._signals)), int(_total(self._errors))
         if after > before or (after and self._must_be_finite):
             raise NotFinite(in_source=after <= before)
         self._run(self._largest_finite, [self.input], [self._divisors])
         self._divisors[self._divisors == 0] = 1
-        return self._rescaled_sums(self._finite_squares) + Sums(not_finite=before)
+        return self._rescaled_sums(self._finite_squares) + ErrorSums(not_finite=before)
 
-    def _quantise(self) -> Sums:
+    def _quantise(self) -> ErrorSums:
         self._run(self._largest, [self.input], [self._peaks])
         if not np.isfinite(self._peaks.max()):
             raise NotFinite(in_source=True)
@@ -159,11 +168,11 @@ class Recoder:
         self._run(self._encoded, [self.input, self.output_scales], [self.output])
         return self._rescaled_sums(self._code_squares)
 
-    def _rescaled_sums(self, function: Callable[..., Sequence[Value]]) -> Sums:
-        """Totals of sums that are taken in units of each cell's divisor, where they cannot overflow."""
+    def _rescaled_sums(self, function: Callable[..., Sequence[Value]]) -> ErrorSums:
+        """Sums of squares, taken on values divided by their cell's divisor so that none overflows."""
         self._run(function, [self.input, self.output, self._divisors], [self._errors, self._signals])
         squares = np.square(self._divisors, dtype=np.float64)
-        return Sums(_total(self._errors * squares), _total(self._signals * squares))
+        return ErrorSums(_total(self._errors * squares), _total(self._signals * squares))
 
     def _run(
         self,
@@ -235,7 +244,7 @@ class Recoder:
 
 def _is_not_finite(values: Value) -> Value:
     wide = values.converted(float32)
-    return graph.is_nan(wide - wide)  # which is 0 for a finite value
+    return graph.is_nan(wide - wide)  # x - x is 0 for a finite x, and NaN otherwise
 
 
 def _finite_or_zero(values: Value) -> Value:

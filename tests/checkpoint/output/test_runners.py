@@ -11,7 +11,8 @@ import torch
 from checkpoint.samples import block_model, snapshot, write_file
 from distributed import Client, LocalCluster
 
-from softcann.checkpoint import convert, runners
+from softcann.checkpoint import convert
+from softcann.checkpoint.output import runners
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ def test_a_worker_killed_midway_costs_nothing(client, source, out, tmp_path):
 
     def watch_writes():
         """Notes which process starts which shard. The first to get into shard 3 is killed inside it."""
-        from softcann.checkpoint import staging
+        from softcann.checkpoint.output import staging
 
         write_part = staging.write_part
 

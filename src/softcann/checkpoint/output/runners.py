@@ -1,4 +1,4 @@
-"""Spreads parts over threads, or shards over a Dask cluster. Both end in `Stage.complete`."""
+"""Runs a plan's parts on local threads, or on a Dask cluster."""
 
 import pickle
 import threading
@@ -9,10 +9,10 @@ from contextlib import closing
 from importlib.metadata import version
 from typing import Any
 
-from softcann.checkpoint.arithmetic import Sums
 from softcann.checkpoint.errors import CheckpointError, quote
-from softcann.checkpoint.plan import Part
-from softcann.checkpoint.staging import Stage
+from softcann.checkpoint.output.arithmetic import ErrorSums
+from softcann.checkpoint.output.staging import StagingArea
+from softcann.checkpoint.plan import FilePart
 
 # Each thread holds about 20 MB of buffers, or 60 MB if it transposes. This many already outrun storage.
 MAX_THREADS = 8
@@ -21,7 +21,10 @@ CONNECT_TIMEOUT_SECONDS = 10
 Advance = Callable[[int], None]
 
 
-def run_locally(stage: Stage, parts: list[Part], advance: Advance, threads: int) -> dict[str, Sums]:
+def run_locally(
+    stage: StagingArea, parts: list[FilePart], advance: Advance, threads: int
+) -> dict[str, ErrorSums]:
+    """Completes the parts on a pool of threads. The first failure stops them all."""
     stopping, reporting = threading.Event(), threading.Lock()
 
     def advance_or_stop(size_bytes: int) -> None:
@@ -30,10 +33,10 @@ def run_locally(stage: Stage, parts: list[Part], advance: Advance, threads: int)
         with reporting:
             advance(size_bytes)
 
-    sums: dict[str, Sums] = {}
+    sums: dict[str, ErrorSums] = {}
     pool = ThreadPoolExecutor(min(threads, MAX_THREADS), "softcann-convert")
     try:
-        # Writes to one file take turns in the kernel, so neighbours in the queue come from different files.
+        # The kernel serialises writes to one file, so the queue alternates between files.
         queue = sorted(parts, key=lambda part: part.number)
         for future in as_completed([pool.submit(stage.complete, part, advance_or_stop) for part in queue]):
             sums |= future.result()
@@ -60,8 +63,13 @@ def connect(address: str) -> "closing[Any]":
         ) from None
 
 
-def run_on_cluster(stage: Stage, parts: list[Part], advance: Advance, client: Any) -> dict[str, Sums]:
-    """One task for each file, since network file systems may mix up writes from several machines to one."""
+def run_on_cluster(
+    stage: StagingArea, parts: list[FilePart], advance: Advance, client: Any
+) -> dict[str, ErrorSums]:
+    """Completes the parts on Dask.
+
+    Each file is one task, since a network file system may mix up several machines' writes to one file.
+    """
     import distributed
 
     by_file = defaultdict(list)
@@ -70,10 +78,10 @@ def run_on_cluster(stage: Stage, parts: list[Part], advance: Advance, client: An
     # Each task is a pickle that runs as it loads. Dask would wait for ever on an object that the scheduler or
     # a worker cannot import; this way the scheduler sees only bytes, and a worker's failure is the task's.
     tasks = {
-        client.submit(pickle.loads, pickle.dumps(_Task(stage, group)), pure=False): group
+        client.submit(pickle.loads, pickle.dumps(_FileTask(stage, group)), pure=False): group
         for group in by_file.values()
     }
-    sums: dict[str, Sums] = {}
+    sums: dict[str, ErrorSums] = {}
     try:
         for task in distributed.as_completed(tasks, loop=client.loop):
             sums |= task.result()
@@ -88,17 +96,17 @@ def run_on_cluster(stage: Stage, parts: list[Part], advance: Advance, client: An
     return sums
 
 
-class _Task:
-    """The parts of one file, whose pickle loads as the result of completing them."""
+class _FileTask:
+    """The parts of one file, as a Dask task. Unpickling it runs `_complete_file` and gives the result."""
 
-    def __init__(self, stage: Stage, parts: list[Part]) -> None:
+    def __init__(self, stage: StagingArea, parts: list[FilePart]) -> None:
         self.work = pickle.dumps((stage, parts))  # loaded only by the same version
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _complete_file, (version("softcann"), self.work)
 
 
-def _complete_file(wanted_version: str, work: bytes) -> dict[str, Sums]:
+def _complete_file(wanted_version: str, work: bytes) -> dict[str, ErrorSums]:
     if wanted_version != (installed := version("softcann")):
         raise ConnectionError(
             f"A worker has softcann {installed}, and this machine {wanted_version}. Install the same"
@@ -109,7 +117,7 @@ def _complete_file(wanted_version: str, work: bytes) -> dict[str, Sums]:
             f"A worker cannot see {quote(stage.files)}. Source and destination must be on storage "
             "that all workers mount at the same path"
         )
-    sums: dict[str, Sums] = {}
+    sums: dict[str, ErrorSums] = {}
     for part in parts:
         sums |= stage.complete(part, lambda size_bytes: None)
     return sums

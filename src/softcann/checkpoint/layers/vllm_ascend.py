@@ -1,4 +1,4 @@
-"""The matrices that must stay in floats for vllm-ascend, beyond those that transformers needs so."""
+"""The matrices that vllm-ascend needs in floats, besides those that transformers does."""
 
 import re
 from bisect import bisect_left
@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from softcann.checkpoint.layers.names import leaf_of, module_of
 
-# It asserts that kv_b_proj is in floats, and builds eh_proj as a layer that takes no scale.
+# vllm-ascend asserts that kv_b_proj is in floats, and builds eh_proj as a layer that takes no scale.
 SERVED_IN_FLOATS = ("kv_b_proj", "eh_proj")
 # It reads these without a scale: the indexer and the compressor of sparse attention, and DeepSeek-V4's wo_a.
 _UNSCALED = re.compile(r"\.(indexer\.(wk|weights_proj)|compressor\.(wkv|wgate)|wo_a)$")
@@ -29,7 +29,7 @@ _FUSED = (
 def vllm_obstacles(
     chosen: set[str], linear: set[str], names: Collection[str], has_description: bool
 ) -> dict[str, str]:
-    """Why each of the chosen matrices that vllm-ascend would misread must stay in floats."""
+    """The chosen matrices that vllm-ascend would misread, each with the reason."""
     floats = sorted(name for name in names if name not in chosen and leaf_of(name) == "weight")
     obstacles = {}
     for name in chosen:

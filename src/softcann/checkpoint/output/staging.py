@@ -1,12 +1,12 @@
-"""Keeps a conversion out of sight until it is whole, and remembers how far it got.
+"""The hidden folder in which output collects until it is whole, with the receipts that let a run resume.
 
     DST.partial/softcann.lock            held while a run is active
     DST.partial/softcann-unfinished      marks the folder as softcann's
     DST.partial/FINGERPRINT/files/       the output
     DST.partial/FINGERPRINT/receipts/    a file for each part that is safely on disk
 
-The fingerprint covers the source and the options. It is part of the path so that a remote worker that
-outlives its run can only ever write the bytes that belong where it writes them.
+The fingerprint covers the source and the options. It is in the path so that a remote worker that outlives
+its run cannot write into the files of a different conversion.
 """
 
 import hashlib
@@ -21,10 +21,10 @@ from pathlib import Path
 
 import filelock
 
-from softcann.checkpoint.arithmetic import Sums
 from softcann.checkpoint.errors import CheckpointError, quote
+from softcann.checkpoint.output.arithmetic import ErrorSums
 from softcann.checkpoint.output.streaming import write_part
-from softcann.checkpoint.plan import OutputFile, Part
+from softcann.checkpoint.plan import FilePart, OutputFile
 
 _LOCK = "softcann.lock"
 _MARKER = "softcann-unfinished"
@@ -36,8 +36,8 @@ def staging_folder(destination: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Stage:
-    """The folder of one fingerprint. Workers get a copy of this object."""
+class StagingArea:
+    """The unfinished output of one fingerprint. It is pickled for Dask workers."""
 
     folder: Path
 
@@ -47,11 +47,11 @@ class Stage:
 
     @property
     def default_mode(self) -> int:
-        """The permissions that the umask allows. Reading the umask itself would change it for a moment."""
+        """The permissions that the umask allows, read from a new folder: `os.umask` is not thread-safe."""
         return (self.folder / "receipts").stat().st_mode
 
     def create(self, is_public: bool) -> None:
-        """Makes the folder, which hides the files until they have the source's permissions."""
+        """Makes the folder. It is private if the source is, since the files get their permissions last."""
         self.folder.mkdir(0o777 if is_public else 0o700, exist_ok=True)
         (self.folder / "receipts").mkdir(exist_ok=True)
 
@@ -71,14 +71,16 @@ class Stage:
             new.truncate(file.size_bytes)
             os.fsync(new.fileno())
 
-    def recorded(self, part: Part) -> dict[str, Sums] | None:
+    def recorded(self, part: FilePart) -> dict[str, ErrorSums] | None:
         """What a finished part measured, or None if it is still to do."""
         try:
-            return {name: Sums(*sums) for name, sums in json.loads(self._receipt(part).read_bytes()).items()}
+            return {
+                name: ErrorSums(*sums) for name, sums in json.loads(self._receipt(part).read_bytes()).items()
+            }
         except (FileNotFoundError, ValueError):  # a kill or a full disk can cut a receipt short
             return None
 
-    def complete(self, part: Part, advance: Callable[[int], None]) -> dict[str, Sums]:
+    def complete(self, part: FilePart, advance: Callable[[int], None]) -> dict[str, ErrorSums]:
         """Writes a part unless it is finished. Doing so twice, even at once, gives the same bytes."""
         sums = self.recorded(part)
         if sums is None:
@@ -86,7 +88,7 @@ class Stage:
             self._receipt(part).write_text(json.dumps({name: astuple(each) for name, each in sums.items()}))
         return sums
 
-    def _receipt(self, part: Part) -> Path:
+    def _receipt(self, part: FilePart) -> Path:
         return (
             self.folder
             / "receipts"
@@ -95,8 +97,8 @@ class Stage:
 
 
 @contextmanager
-def open_stage(destination: Path, fingerprint: str, notes: list[str]) -> Iterator[Stage]:
-    """Takes the staging folder for this run. What is left in the stage on exit is there to resume from."""
+def open_stage(destination: Path, fingerprint: str, notes: list[str]) -> Iterator[StagingArea]:
+    """Locks the staging folder for this run. Whatever is in it on exit stays, for a later run to resume."""
     root = staging_folder(destination)
     root.mkdir(parents=True, exist_ok=True)
     if root.is_symlink() or not ((root / _MARKER).exists() or {p.name for p in root.iterdir()} <= {_LOCK}):
@@ -110,7 +112,7 @@ def open_stage(destination: Path, fingerprint: str, notes: list[str]) -> Iterato
         raise CheckpointError(
             f"Another conversion is writing {quote(destination)}. Wait for it to end."
         ) from None
-    stage = Stage(root / fingerprint)
+    stage = StagingArea(root / fingerprint)
     try:
         (root / _MARKER).touch()
         for stale in root.iterdir():
@@ -129,5 +131,5 @@ def open_stage(destination: Path, fingerprint: str, notes: list[str]) -> Iterato
         lock.release()
 
 
-def discard(stage: Stage) -> None:
+def discard(stage: StagingArea) -> None:
     shutil.rmtree(stage.folder, ignore_errors=True)

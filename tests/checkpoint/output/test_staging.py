@@ -12,7 +12,8 @@ import pytest
 from checkpoint.samples import block_model, normal, snapshot, write_file
 
 import softcann as sc
-from softcann.checkpoint import CheckpointError, convert, staging
+from softcann.checkpoint import CheckpointError, convert
+from softcann.checkpoint.output import staging
 from softcann.checkpoint.plan import steps
 
 SHARD = "model-00001-of-00003.safetensors"
