@@ -10,7 +10,7 @@ from softcann.errors import AclnnError
 from softcann.graph.assembly import concatenate
 from softcann.graph.elements import arange, is_nan, truth, where
 from softcann.graph.nodes import POSITIONS, Fold, Result
-from softcann.graph.values import Value, complex_from, full, number_bytes, result_of
+from softcann.graph.values import Value, complex_from, full, number_bytes, on_codes, result_of
 from softcann.kernels import arithmetic
 from softcann.kernels.expression import Constant
 from softcann.kernels.floats import code_type
@@ -22,6 +22,12 @@ Combine = Callable[[Vector, Vector], Vector]
 # The most elements in one fold. Longer ones go in blocks, which keeps sums accurate and lets threads share.
 _LONGEST_ROW = 1 << 16
 _LONGEST_COLUMN = 256  # where the reduced axes are not the closest in memory, so that its lines stay in cache
+_RANK_DTYPES = {  # for floats that are compared as integers
+    dtypes.float16: dtypes.int16,
+    dtypes.bfloat16: dtypes.int16,
+    dtypes.float32: dtypes.int32,
+    dtypes.float64: dtypes.int64,
+}
 
 
 def _fold(x: Value, axes: tuple[int, ...], combine: Combine, identity: float, is_scan: bool = False) -> Value:
@@ -133,14 +139,25 @@ def _refuse_empty(x: Value, axes: Iterable[int]) -> tuple[int, ...]:
     return axes
 
 
+def _extreme(x: Value, axes: Iterable[int], side: int) -> Value:
+    """The greatest if `side` is 1, and the least if it is -1."""
+    axes, combine = _refuse_empty(x, axes), Vector.at_least if side > 0 else Vector.at_most
+    if x.dtype.kind is not Kind.FLOAT:
+        return reduce(x, axes, arithmetic.maximum if side > 0 else arithmetic.minimum, limits(x)[side < 0])
+    floats = x if x.held in _RANK_DTYPES else x.widened()
+    ranks = on_codes(arithmetic.to_rank, [floats], _RANK_DTYPES[floats.held], floats.held, side)
+    best = reduce(ranks, axes, combine, limits(ranks)[side < 0])
+    return on_codes(arithmetic.from_rank, [best], floats.held, floats.held, side).widened().labelled(x.dtype)
+
+
 def amax(x: Value, axes: Iterable[int]) -> Value:
     """NaN wins."""
-    return reduce(x, _refuse_empty(x, axes), arithmetic.maximum, limits(x)[0])
+    return _extreme(x, axes, 1)
 
 
 def amin(x: Value, axes: Iterable[int]) -> Value:
     """NaN wins."""
-    return reduce(x, _refuse_empty(x, axes), arithmetic.minimum, limits(x)[1])
+    return _extreme(x, axes, -1)
 
 
 def peak(x: Value, axes: Iterable[int]) -> Value:

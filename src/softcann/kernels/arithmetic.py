@@ -111,6 +111,31 @@ def minimum(first: Vector, second: Vector) -> Vector:
     )
 
 
+def to_rank(code: Vector, dtype: DType, nan_side: int) -> Vector:
+    """A float's place in the order of all floats, as a signed integer of its own width.
+
+    Every NaN comes last if `nan_side` is 1, and first if it is -1. Integers compare sooner than floats that
+    may be NaN do, and 16-bit ones need no widening.
+    """
+    # In the plain order, NaNs lie at both ends. Moving it round by their count brings them together.
+    return (_flip_negative(code.as_signed()) - nan_side * _nan_count(dtype)).as_unsigned()
+
+
+def from_rank(rank: Vector, dtype: DType, nan_side: int) -> Vector:
+    return _flip_negative(rank.as_signed() + nan_side * _nan_count(dtype)).as_unsigned()
+
+
+def _flip_negative(bits: Vector) -> Vector:
+    """Between a sign with a magnitude and two's complement, in which -0 is -1. It is its own inverse."""
+    sign_bit = bits.type.bits - 1
+    return bits ^ ((bits >> sign_bit) & ((1 << sign_bit) - 1))
+
+
+def _nan_count(dtype: DType) -> int:
+    """Of each sign."""
+    return (1 << dtype.mantissa_bits) - 1
+
+
 def floor_divide(dividend: Vector, divisor: Vector) -> Vector:
     """Of integers. It never traps: a divisor of 0 gives 0, and the least value over -1 wraps."""
     is_zero = divisor.equals(0)

@@ -17,7 +17,7 @@ from softcann.kernels.floats import code_type
 from softcann.kernels.function import Function, new_module
 from softcann.kernels.products.arithmetic import word_lanes
 from softcann.kernels.products.decoding import to_float32
-from softcann.kernels.products.matrices import Matrix, Storage, reserve_lines
+from softcann.kernels.products.matrices import Matrix, Storage
 from softcann.kernels.products.units import Unit
 from softcann.kernels.target import Target
 from softcann.kernels.vector import F32, F64, S32, Vector, split, where
@@ -75,11 +75,9 @@ class _Tracer:
         self.parts = (features + (self.lanes - 1)) // self.lanes
         # For each head: its query and its weighted values, and a register each for its peak and its total.
         self.queries, self.weighted = (
-            reserve_lines(self.function, 4 * MOST_HEADS * MOST_FEATURES) for _ in range(2)
+            self.function.reserve_lines(4 * MOST_HEADS * MOST_FEATURES) for _ in range(2)
         )
-        self.peaks, self.totals = (
-            reserve_lines(self.function, 4 * MOST_HEADS * self.lanes) for _ in range(2)
-        )
+        self.peaks, self.totals = (self.function.reserve_lines(4 * MOST_HEADS * self.lanes) for _ in range(2))
 
     def _number(self, value: float) -> Vector:
         return self.function.constant(value, F32, self.lanes)

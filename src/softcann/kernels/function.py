@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from softcann.kernels.target import Target
+from softcann.kernels.target import LINE_BYTES, Target
 from softcann.kernels.vector import S32, S64, SCALAR, Emitter, Operand, Type, Vector, llvm_type
 
 WORD_BYTES = 8
@@ -103,6 +103,10 @@ class Function(Emitter):
             slot = self.builder.alloca(ir.ArrayType(llvm_type(S64), words))
         return self.address_of(slot)
 
+    def reserve_lines(self, size_bytes: int) -> Vector:
+        """The same for stack memory that starts on a cache line."""
+        return (self.reserve((size_bytes + LINE_BYTES) // WORD_BYTES) + (LINE_BYTES - 1)) & -LINE_BYTES
+
     def load(self, address: Vector, type: Type = S64, lanes: int = SCALAR) -> Vector:
         llvm = self.builder.load(self.pointer(address), align=1, typ=llvm_type(type, lanes))
         return Vector(self, llvm, type, lanes)
@@ -116,7 +120,7 @@ class Function(Emitter):
 
     def gather(self, addresses: Vector, type: Type) -> Vector:
         """A value from each lane's address. Separate loads beat most gather instructions."""
-        stack = self.reserve(addresses.lanes)
+        stack = self.reserve_lines(addresses.lanes * WORD_BYTES)
         self.store(stack, addresses)
         result = self.constant(0, type, addresses.lanes)
         for lane in range(addresses.lanes):

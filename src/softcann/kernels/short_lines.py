@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from softcann.kernels.blocks import ROW
 from softcann.kernels.expression import Apply, Expression, applications_in, inputs_of, precompute
 from softcann.kernels.function import Function, new_module
-from softcann.kernels.sweeps import Fold, Parts, Sweep, SweepBody, aligned_stack
+from softcann.kernels.sweeps import Fold, Parts, Sweep, SweepBody
 from softcann.kernels.target import Target
 from softcann.kernels.vector import Vector
 
@@ -41,7 +41,7 @@ class _ByLine:
 
     def __init__(self, function: Function, vector: Vector) -> None:
         self.function, self.vector = function, vector
-        self.address = aligned_stack(function, vector.lanes * vector.type.bits // 8)
+        self.address = function.reserve_lines(vector.lanes * vector.type.bits // 8)
         function.store(self.address, vector)
 
     def of_line(self, line: Vector) -> Vector:
@@ -92,7 +92,7 @@ class _GroupBody(SweepBody):
     def _partials(self, fold: Fold) -> Vector:
         """Room for a vector from each line. It starts with the identity, as a group may not fill it."""
         lanes = self.sweep.lanes
-        room = aligned_stack(self.function, lanes * lanes * fold.identity.type.bits // 8)
+        room = self.function.reserve_lines(lanes * lanes * fold.identity.type.bits // 8)
         for line in range(lanes):
             self.function.store(self._place(fold, room, line), self._identity(fold))
         return room

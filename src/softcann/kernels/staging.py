@@ -4,7 +4,7 @@ Streaming stores must fill whole cache lines, but a tile's rows start at a diffe
 a strip of tiles is gathered on the stack, and its rows are then copied out a line at a time.
 """
 
-from softcann.kernels.function import WORD_BYTES, Function
+from softcann.kernels.function import Function
 from softcann.kernels.target import LINE_BYTES
 from softcann.kernels.vector import U8, Vector, where
 
@@ -15,8 +15,7 @@ class Stage:
     def __init__(self, function: Function, rows: int, block_bytes: int) -> None:
         self._function, self._rows = function, rows
         self.pitch_bytes = 2 * block_bytes + LINE_BYTES  # an odd count of lines, so rows share no cache set
-        start = function.reserve((rows * self.pitch_bytes + LINE_BYTES) // WORD_BYTES)
-        self.address = start + (LINE_BYTES - 1) & -LINE_BYTES
+        self.address = function.reserve_lines(rows * self.pitch_bytes)
 
     def flush(
         self, output: Vector, stride_bytes: Vector, size_bytes: Vector, is_first: Vector, is_last: Vector

@@ -78,6 +78,7 @@ class Sweep(NamedTuple):
     lanes: int
     prefetch_bytes: int = 0
     kept: Apply | None = None  # a fold's expression that later steps share, and so read back from the stack
+    scattered_rows: tuple[int, ...] = ()  # gathered operands whose line is prefetched at the start of a row
 
     @property
     def name(self) -> str:
@@ -87,11 +88,6 @@ class Sweep(NamedTuple):
         module = new_module(target)
         SweepBody(Function(module, target, name, 3), self).emit()
         return module
-
-
-def aligned_stack(function: Function, size_bytes: int) -> Vector:
-    """The address of new stack memory that starts a cache line."""
-    return (function.reserve((size_bytes + LINE_BYTES) // WORD_BYTES) + (LINE_BYTES - 1)) & -LINE_BYTES
 
 
 def _clamped(index: Vector, length: Vector) -> Vector:
@@ -134,9 +130,11 @@ class SweepBody:
     def emit(self) -> None:
         function, sweep = self.function, self.sweep
         if sweep.kept:
-            self.stack = aligned_stack(function, KEPT_BYTES)
+            self.stack = function.reserve_lines(KEPT_BYTES)
         with function.count(0, self.block.lengths[ROW]) as row:
             starts = self._moved(self.block.origins, ROW, row)
+            for number in sweep.scattered_rows:
+                self._prefetch_line(number, starts[number])
             if sweep.is_along_line:
                 self._run_steps(starts, function.constant(0))
             else:
@@ -246,6 +244,12 @@ class SweepBody:
             )
             found = [at + index * stride.splat(lanes) for at, index in zip(found, indices, strict=True)]
         return found
+
+    def _prefetch_line(self, number: int, start: Vector) -> None:
+        """Fetch a gather's whole axis in order. Picks in any other order would each wait for memory."""
+        ((_, stride, length),) = self.indexed_axes[number]
+        with self.function.count(0, (stride * length + (LINE_BYTES - 1)) // LINE_BYTES) as line:
+            self.function.prefetch(self.block.bases[number] + start + line * LINE_BYTES)
 
     def _places(self, number: int, positions: list[Vector]) -> list[tuple[Vector, Vector]]:
         position, stride = self._position(number, positions), self.strides[number][self.tile_axis]

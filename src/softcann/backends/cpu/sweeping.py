@@ -5,17 +5,19 @@ from collections.abc import Sequence
 
 from softcann.backends.cpu.geometry import power_of_two
 from softcann.backends.cpu.pieces import UNIT_BYTES, Piece, schedule_blocks
-from softcann.backends.job import Axis, SweepJob, axes_of, merged
+from softcann.backends.job import Axis, IndexedAxis, SweepJob, axes_of, merged
 from softcann.kernels.expression import Apply, applications_in
 from softcann.kernels.short_lines import ShortLines
-from softcann.kernels.sweeps import KEPT_BYTES, Fold, Operand, Sweep
+from softcann.kernels.sweeps import KEPT_BYTES, Fold, Operand, Sweep, Write
 from softcann.kernels.target import Target
 from softcann.kernels.tiles import Access
+from softcann.views import Layout
 
 _LARGEST_KNOWN_STRIDE = 4  # up to here whole registers are loaded and shuffled
 _SHORT_AXIS = 8  # a shorter one leaves most lanes idle, so a long one is better even if it is strided
 _SHORT_LINE = 128  # up to here, the work that is done once a line is worth sharing among lines
 _PARTS = 4  # vectors in a full tile: enough independent sums to hide an addition's latency
+_BEYOND_CORE_BYTES = 1 << 20  # where the data no longer stays in a core's own caches
 _PREFETCH_FROM_BYTES = 32 << 20  # where the data is beyond the caches
 _ROW_PREFETCH_BYTES = 2048
 
@@ -35,9 +37,10 @@ def plan_sweep(job: SweepJob, target: Target) -> list[Piece]:
     kept = in_memory_order([axis for number, axis in enumerate(axes) if number not in job.swept])
     nothing = Axis(1, (0,) * len(job.layouts))
     along = _tile_axis(job, [*([] if is_ordered else swept[-1:]), *kept], leader)
+    register_lanes = target.vector_bits // _lane_bits(job, along)
+    extent = _extent(job, along, register_lanes) if along else 1
     is_along_line = bool(swept) and along is swept[-1]
-    extent = _extent(job, along, target) if along else 1
-    if is_along_line and swept[-1].length == 2 * extent == 2 * target.vector_bits // 32:
+    if is_along_line and swept[-1].length == 2 * extent == 2 * register_lanes:
         extent *= 2  # the whole line
     column = nothing
     if kept and not is_along_line:
@@ -53,7 +56,7 @@ def plan_sweep(job: SweepJob, target: Target) -> list[Piece]:
         # Down a column the processor sees no pattern, so the next tile of each row is asked for.
         next_tile_bytes = extent * job.layouts[leader].width_bits // 8
         prefetch_bytes = _ROW_PREFETCH_BYTES if is_along_line else next_tile_bytes
-    lanes = min(extent, target.vector_bits // 32)
+    lanes = min(extent, register_lanes)
     shared = _worth_keeping(job, swept[0].length) if is_along_line and len(swept) == 1 else None
     sweep = Sweep(job.steps, operands, len(swept), is_along_line, extent, lanes, prefetch_bytes, shared)
 
@@ -62,6 +65,8 @@ def plan_sweep(job: SweepJob, target: Target) -> list[Piece]:
     area = max(lines * unit_bytes // footprint_bytes, 1)
     columns = min(column.length, max(power_of_two(area), extent))
     block = min(row.length, max(area // columns, 1)), columns
+    if footprint_bytes >= _BEYOND_CORE_BYTES and column.length < 2 * columns:
+        sweep = sweep._replace(scattered_rows=_scattered_rows(job, column))
     accesses = [operand.access for operand in operands]
     offsets = [layout.offset_bits for layout in job.layouts]
     schedule = schedule_blocks(accesses, offsets, kept, [row, column, *swept], block, leader)
@@ -137,9 +142,40 @@ def _tile_axis(job: SweepJob, candidates: Sequence[Axis], leader: int) -> Axis |
     return longest if longest.length >= 2 * _SHORT_AXIS else closest
 
 
-def _extent(job: SweepJob, along: Axis, target: Target) -> int:
+def _scattered_rows(job: SweepJob, column: Axis) -> tuple[int, ...]:
+    """The operands of which each row of the job picks much of one dense line, in an order of its own."""
+
+    def is_picked_over(layout: Layout, axis: IndexedAxis) -> bool:
+        is_dense = axis.stride_bits == layout.width_bits >= 8
+        return is_dense and column.strides[axis.indices] != 0 and axis.length <= 4 * column.length
+
+    pairs = enumerate(zip(job.layouts, job.indexed, strict=True))
+    return tuple(
+        number
+        for number, (layout, axes) in pairs
+        if len(axes) == 1 and is_picked_over(layout, axes[0]) and number not in job.positions
+    )
+
+
+def _only_moves(job: SweepJob) -> bool:
+    """Whether it stores whole bytes with hardly any arithmetic."""
+    (write, *others), widths = job.steps, (layout.width_bits for layout in job.layouts)
+    is_cheap = isinstance(write, Write) and not write.scans and len(applications_in(write.expression)) <= 3
+    return is_cheap and not others and all(8 <= width <= 64 for width in widths)
+
+
+def _lane_bits(job: SweepJob, along: Axis | None) -> int:
+    """Most sweeps compute in 32 bits. A long one that only folds or moves 16-bit codes needs no more."""
+    if not along or along.length <= _SHORT_LINE:
+        return 32
+    widths = [layout.width_bits for layout, stride in zip(job.layouts, along.strides, strict=True) if stride]
+    widths += (step.identity.type.bits for step in job.steps if isinstance(step, Fold))
+    is_light = _only_moves(job) or all(write.is_per_line for write in job.writes)
+    return 16 if is_light and all(width in (8, 16) for width in widths) else 32
+
+
+def _extent(job: SweepJob, along: Axis, lanes: int) -> int:
     """The elements in a tile. There are few sizes, so that a growing sequence compiles few kernels."""
-    lanes = target.vector_bits // 32
     is_scattered = any(
         _known_stride(stride, layout.width_bits, lanes) is None and operand not in job.positions
         for operand, (stride, layout) in enumerate(zip(along.strides, job.layouts, strict=True))

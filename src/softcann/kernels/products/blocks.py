@@ -14,7 +14,7 @@ from typing import Any
 
 from softcann.kernels.function import WORD_BYTES, Function, new_module
 from softcann.kernels.products.arithmetic import word_lanes
-from softcann.kernels.products.matrices import COLUMNS, ROWS, reserve_lines
+from softcann.kernels.products.matrices import COLUMNS, ROWS
 from softcann.kernels.products.packing import Packer
 from softcann.kernels.products.taps import pack_taps
 from softcann.kernels.products.units import Form, ProductUnit
@@ -54,8 +54,8 @@ class _Tracer:
     def __init__(self, unit: ProductUnit) -> None:
         self.unit, self.function, self.arithmetic = unit, unit.function, unit.form.arithmetic
         self.width = panel_columns(unit.function.target)
-        self.panels = reserve_lines(self.function, 4 * PANEL_WORDS)
-        self.totals = reserve_lines(self.function, 4 * TOTAL_WORDS)
+        self.panels = self.function.reserve_lines(4 * PANEL_WORDS)
+        self.totals = self.function.reserve_lines(4 * TOTAL_WORDS)
         self.ahead = self.function.reserve(_AHEAD_ENTRIES + CHUNK_WORDS)
         self.panel_count = (unit.columns + (self.width - 1)) // self.width
         self.panel_bytes = unit.sizes.block_words * (4 * self.width)

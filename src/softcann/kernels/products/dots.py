@@ -10,7 +10,7 @@ from typing import Any
 
 from softcann.kernels.function import Function, Variable, new_module
 from softcann.kernels.products.decoding import load_words_along
-from softcann.kernels.products.matrices import COLUMNS, Storage, reserve_lines
+from softcann.kernels.products.matrices import COLUMNS, Storage
 from softcann.kernels.products.units import Form, ProductUnit
 from softcann.kernels.target import LINE_BYTES, Target
 from softcann.kernels.vector import Vector, split, where
@@ -50,7 +50,7 @@ class _Tracer:
 
     def trace(self) -> None:
         function, unit, height = self.function, self.unit, self.height
-        totals, pitch = reserve_lines(function, 4 * TOTAL_WORDS), unit.sizes.block_columns * 4
+        totals, pitch = function.reserve_lines(4 * TOTAL_WORDS), unit.sizes.block_columns * 4
         with (
             function.count(0, (unit.columns + (TILE_COLUMNS - 1)) // TILE_COLUMNS) as across,
             function.count(0, (unit.rows + (height - 1)).truncating_divide(height)) as down,

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from softcann.dtypes import DType
 from softcann.kernels.floats import code_type
-from softcann.kernels.function import WORD_BYTES, Function
-from softcann.kernels.target import LINE_BYTES
+from softcann.kernels.function import Function
 from softcann.kernels.vector import U8, Operand, Type, Vector, where
 
 ROWS, COLUMNS = 0, 1
@@ -20,11 +19,6 @@ class Storage(NamedTuple):
     width_bits: int
     along: int = COLUMNS  # the axis that vectors are read along. A line is a row or column that runs so.
     mantissa_bits: int = 0  # that a float32 is rounded to as it is read; 0 keeps them all
-
-
-def reserve_lines(function: Function, size_bytes: int) -> Vector:
-    """The address of stack memory that starts on a cache line."""
-    return (function.reserve((size_bytes + LINE_BYTES) // WORD_BYTES) + (LINE_BYTES - 1)) & -LINE_BYTES
 
 
 class Matrix(NamedTuple):
@@ -70,7 +64,7 @@ class Matrix(NamedTuple):
         address = function.variable(self.base + (position >> 3))
         copy_pitch = WINDOW_ELEMENTS * width_bits // 8
         with function.when(~is_usable):
-            address.set(copy := reserve_lines(function, WINDOW_ELEMENTS * copy_pitch))
+            address.set(copy := function.reserve_lines(WINDOW_ELEMENTS * copy_pitch))
             arguments = copy, lines, self.base, position, pitch, stride, lines_inside, count_inside
             function.invoke(_window_copier(function, width_bits), *arguments)
         return address.get(), where(is_usable, pitch >> 3, copy_pitch)
@@ -88,7 +82,7 @@ class Matrix(NamedTuple):
         function, width_bits = self.function, self.storage.width_bits
         address, count = self.address_of(row, column), (self.shape[COLUMNS] - column).at_most(codes.lanes)
         is_whole = count.equals(codes.lanes) & self.strides[COLUMNS].equals(width_bits)
-        copy = reserve_lines(function, codes.lanes * width_bits // 8)
+        copy = function.reserve_lines(codes.lanes * width_bits // 8)
         function.store(where(is_whole, address, copy), codes)
         with function.when(~is_whole), function.count(0, count) as index:
             code = function.load(copy + index * (width_bits // 8), codes.type)

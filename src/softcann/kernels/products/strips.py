@@ -10,7 +10,7 @@ from typing import Any
 from softcann.kernels.function import Function, new_module
 from softcann.kernels.products.arithmetic import word_lanes
 from softcann.kernels.products.decoding import load_words_across
-from softcann.kernels.products.matrices import ROWS, reserve_lines
+from softcann.kernels.products.matrices import ROWS
 from softcann.kernels.products.units import Form, ProductUnit
 from softcann.kernels.target import LINE_BYTES, Target
 from softcann.kernels.vector import Vector, where
@@ -42,7 +42,7 @@ class Strips:
     def build(self, target: Target, name: str) -> Any:
         function = Function(module := new_module(target), target, name, 3)
         unit, type, width = ProductUnit(function, self.form), self.form.arithmetic.type, piece_columns(target)
-        totals, subtotals = (reserve_lines(function, 4 * TOTAL_WORDS) for _ in range(2))
+        totals, subtotals = (function.reserve_lines(4 * TOTAL_WORDS) for _ in range(2))
         pieces, zero = unit.rows * unit.sizes.block_columns // width, function.constant(0, type, width)
         step = strip_words(target) * self.form.arithmetic.word_elements
         strips = (unit.sizes.depth + (step - 1)) // step

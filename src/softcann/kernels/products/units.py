@@ -9,7 +9,7 @@ from softcann.kernels.cast import cast
 from softcann.kernels.function import Function
 from softcann.kernels.products.arithmetic import WORD_BITS, Arithmetic, word_lanes
 from softcann.kernels.products.decoding import Scaling, to_float32
-from softcann.kernels.products.matrices import ROWS, Matrix, Storage, reserve_lines
+from softcann.kernels.products.matrices import ROWS, Matrix, Storage
 from softcann.kernels.shuffles import transposed
 from softcann.kernels.vector import S32, Vector, where
 
@@ -173,7 +173,7 @@ class ProductUnit(Unit):
         """The same for an output whose columns are dense: each square of totals is transposed first."""
         function, lanes, type = self.function, self.lanes, self.form.arithmetic.type
         output = self.output._replace(shape=(self.row + self.rows, self.sizes.columns)).transposed()
-        addend, square = self.addend and self.addend.transposed(), reserve_lines(function, 4 * lanes * lanes)
+        addend, square = self.addend and self.addend.transposed(), function.reserve_lines(4 * lanes * lanes)
         with function.count(0, parts) as part, function.count(0, (self.rows + (lanes - 1)) // lanes) as band:
             rows = ((band * lanes + line).at_most(self.rows - 1) for line in range(lanes))
             registers = [
