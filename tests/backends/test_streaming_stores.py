@@ -47,7 +47,7 @@ def test_random_layouts(memory, loops, shared):
 def test_random_layouts_of_staged_transposes(memory, loops, threads, operation):
     random = seeded("staged", operation)
     for _ in cases(10):
-        rows, columns = pick(random, [16, 17, 40, 1031]), 4096 + pick(random, [0, 1, 8, 63, 127, 511])
+        rows, columns = pick(random, [128, 129, 200, 531]), 1024 + pick(random, [0, 1, 8, 63, 127, 511])
         source_pitch, out_pitch = (length + pick(random, [0, 0, 1, 8]) for length in (rows, columns))
         memory.check_layout(
             operation,
@@ -55,7 +55,22 @@ def test_random_layouts_of_staged_transposes(memory, loops, threads, operation):
             strided(operation.target, [rows, columns], [out_pitch, 1]).moved(pick(random, [0, 1, 7])),
             misalignments=(0, pick(random, [0, 0, 1, 16, 63])),
         )
-    assert any(loop.staged_bytes for loop in loops)
+    assert any(loop.stage and loop.streams for loop in loops)
+
+
+@pytest.mark.parametrize(
+    "operation", [cast("float32", "bfloat16"), cast("float16", "float16"), cast("int8", "float32")], ids=repr
+)
+def test_transposes_with_crowded_pitches(memory, monkeypatch, loops, threads, operation):
+    monkeypatch.setattr(tiling, "_BEYOND_CACHE_BYTES", 1 << 40)
+    monkeypatch.setattr(tiling, "_STAGED_FROM_BYTES", 0)
+    random = seeded("crowded", operation)
+    for _ in cases(4):
+        shape = [pick(random, [128, 129, 255, 300]), pick(random, [256, 257, 511, 1000])]
+        source = strided(operation.source, shape, [1, pick(random, [1024, -1024, 301])])
+        out = strided(operation.target, shape, [1024, 1]).moved(pick(random, [0, 1, 7]))
+        memory.check_layout(operation, source, out, misalignments=(0, pick(random, [0, 1, 63])))
+    assert all(loop.stage and not loop.streams for loop in loops)
 
 
 @pytest.mark.parametrize("misalignment", [0, 2, 32])

@@ -1,5 +1,6 @@
 """Cast's element function: decode the source exactly, then round once into the target."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from softcann.dtypes import DType, Encoding, Kind, bfloat16
@@ -45,16 +46,42 @@ def _cast_real(code: Vector, source: DType, target: DType, saturate: bool) -> Ve
         return _clamp_infinities(code, source) if saturate and source.has_infinity else code
     if floats.shares_exponent(source, target):
         return floats.resize_mantissa(code, source, target, saturate, may_be_nan=True)
+    if (
+        source.bits == 16
+        and target.bits == 4
+        and {source.kind, target.kind} == {Kind.FLOAT}
+        and code.emitter.target.shuffle_entries
+    ):
+        return _to_float4_by_table(code, source, target)
     if not _is_quicker_by_table(code.emitter.target, source, target):
         return _compute(code, source, target, saturate)
     if target.bits > 16:
         # Every value of a tabulated format is exact in bfloat16.
         stage = _cast_real(code, source, bfloat16, saturate=False)
         return _encode(floats.decode(stage, bfloat16), source, target, saturate)
-    # Without processor features the trace has no intrinsic that LLVM cannot evaluate while compiling.
-    portable = Emitter(code.emitter.builder, replace(code.emitter.target, triple="", features=frozenset()))
-    table = _compute(portable.constants(range(1 << source.bits), U8), source, target, saturate)
-    return lookup_traced(Vector(code.emitter, table.llvm, table.type, table.lanes), code)
+    return _by_table(code, range(1 << source.bits), source, target, saturate)
+
+
+def _by_table(index: Vector, codes: Sequence[int], source: DType, target: DType, saturate: bool) -> Vector:
+    """The conversion of `codes[index]`, from a table that LLVM works out while it compiles."""
+    # Without processor features the trace has no intrinsic that LLVM cannot evaluate.
+    portable = Emitter(index.emitter.builder, replace(index.emitter.target, triple="", features=frozenset()))
+    padded = [*codes, *[0] * (max(16, 1 << (len(codes) - 1).bit_length()) - len(codes))]
+    table = _compute(portable.constants(padded, code_type(source)), source, target, saturate)
+    return lookup_traced(Vector(index.emitter, table.llvm, table.type, table.lanes), index, len(codes))
+
+
+def _to_float4_by_table(code: Vector, source: DType, target: DType) -> Vector:
+    """From a 16-bit float. A few binades, with two bits more than the target keeps, settle the result."""
+    dropped = source.mantissa_bits - target.mantissa_bits - 2
+    # From half of the least subnormal, which ties to zero, up to the largest value, at which all saturates.
+    first = (source.bias - target.bias - target.mantissa_bits) << source.mantissa_bits
+    last = (target.largest_code << (dropped + 2)) + ((source.bias - target.bias) << source.mantissa_bits)
+    magnitude = code & (source.sign_mask - 1)
+    steps = floats.round_to_odd(magnitude.at_least(first).at_most(last) - first, dropped) >> dropped
+    result = _by_table(steps.to(U8), range(first, last + 1, 1 << dropped), source, target, saturate=True)
+    signed = result | ((code.high_half() >> 4) & target.sign_mask)
+    return where(magnitude > source.largest_code + 1, floats.nan_code(target), signed)
 
 
 def _is_quicker_by_table(processor: Target, source: DType, target: DType) -> bool:

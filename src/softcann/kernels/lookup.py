@@ -22,12 +22,12 @@ def lookup(table: Sequence[int], index: Vector) -> Vector:
     return result
 
 
-def lookup_traced(table: Vector, index: Vector) -> Vector:
-    """The same for U8 or U16 entries that were traced from constants, which LLVM folds into a table."""
+def lookup_traced(table: Vector, index: Vector, entries: int) -> Vector:
+    """The same for U8 or U16 lanes that were traced from constants, of which the first `entries` count."""
     if table.type == U8:
-        return _shuffle_bytes(table, table.lanes, index)
+        return _shuffle_bytes(table, entries, index)
     planes = (table.view(U8).shuffle(range(start, 2 * table.lanes, 2)) for start in (0, 1))
-    low, high = (_shuffle_bytes(plane, table.lanes, index) for plane in planes)
+    low, high = (_shuffle_bytes(plane, entries, index) for plane in planes)
     return interleave(low, high).view(U16)
 
 

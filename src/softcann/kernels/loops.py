@@ -31,7 +31,7 @@ class Loop(NamedTuple):
     writes_once: bool = False  # an input may be the output, so overlapping tiles keep what is written
     aligns: bool = False  # rows are long enough to gain from storing whole cache lines
     streams: bool = False  # stores that are aligned go past the cache
-    staged_bytes: int = 0  # a block's width, if its rows go past the cache by way of a `Stage`
+    stage: tuple[int, int] | None = None  # the rows and the bytes a row of a `Stage` that blocks pass through
     prefetch_bytes: int = 0  # how far ahead of each access to start fetching, for data beyond the cache
 
     def build(self, target: Target, name: str) -> Any:
@@ -67,22 +67,27 @@ class _LoopBody:
         return tile_steps(self.function, self.lengths[side] + beyond, self.loop.tile[side], first_step)
 
     def emit(self) -> None:
+        if self.loop.stage:
+            self._write_through(Stage(self.function, *self.loop.stage, self.loop.streams))
+        else:
+            self._write_rows()
+        self.function.finish()
+
+    def _row_starts(self, row: Vector) -> list[Vector]:
+        return [
+            origin + row * strides[ROW] for origin, strides in zip(self.origins, self.strides, strict=True)
+        ]
+
+    def _write_rows(self) -> None:
         with self._sweep(ROW) as (row, rows_done):
-            starts = [
-                origin + row * strides[ROW]
-                for origin, strides in zip(self.origins, self.strides, strict=True)
-            ]
+            starts = self._row_starts(row)
             # An input that is the same in every column is read once a row, and LLVM hoists its arithmetic.
             fixed = {
                 operand: self._load(operand, starts[operand])
                 for operand, access in enumerate(self.loop.accesses)
                 if operand and access.strides[COLUMN] == 0
             }
-            if self.loop.staged_bytes:
-                self._stage_row(starts, fixed)
-            else:
-                self._write_row(starts, fixed, rows_done)
-        self.function.finish()
+            self._write_row(starts, fixed, rows_done)
 
     def _load(self, operand: int, position: Vector) -> list[Vector]:
         tile = self.tiles[operand]
@@ -141,18 +146,29 @@ class _LoopBody:
                 self._prefetch(places)
                 output.store(places, values)
 
-    def _stage_row(self, starts: Sequence[Vector], fixed: dict[int, list[Vector]]) -> None:
-        loop, output, (row_stride, element_bytes) = self.loop, self.tiles[0], self.strides[0]
-        stage = Stage(self.function, loop.tile[ROW], loop.staged_bytes)
+    def _write_through(self, stage: Stage) -> None:
+        """Fill the stage along the input's lines, and then empty it along the output's."""
+        function, output, (row_stride, element_bytes) = self.function, self.tiles[0], self.strides[0]
         strides = row_stride.like(stage.pitch_bytes), element_bytes
-        line = element_bytes.like(LINE_BYTES) // element_bytes
-        with self._sweep(COLUMN, beyond=where(self.block.is_rightmost, 0, line)) as (column, _):
-            places = list(output.addresses(stage.address, column * element_bytes, strides))
-            output.store(places, output.arrange(self._compute(starts, fixed, column)))
-        size_bytes = self.lengths[COLUMN] * element_bytes
-        stage.flush(
-            self.bases[0] + starts[0], row_stride, size_bytes, self.block.is_leftmost, self.block.is_rightmost
-        )
+        beyond = where(self.block.is_rightmost, 0, element_bytes.like(LINE_BYTES) // element_bytes)
+        with tile_steps(function, self.lengths[ROW], stage.rows) as (band, rows_done):
+            with (
+                self._sweep(COLUMN, beyond=beyond) as (column, _),
+                function.count(rows_done // self.loop.tile[ROW], stage.rows // self.loop.tile[ROW]) as step,
+            ):
+                row = step * self.loop.tile[ROW]
+                places = list(
+                    output.addresses(stage.address, row * strides[ROW] + column * element_bytes, strides)
+                )
+                output.store(places, output.arrange(self._compute(self._row_starts(band + row), {}, column)))
+            stage.flush(
+                self.bases[0] + self._row_starts(band)[0],
+                first_row=rows_done,
+                stride_bytes=row_stride,
+                size_bytes=self.lengths[COLUMN] * element_bytes,
+                is_first=self.block.is_leftmost,
+                is_last=self.block.is_rightmost,
+            )
 
     def _may_stream(self, addresses: Sequence[Vector], register: Vector) -> Vector:
         is_aligned = (reduce(operator.or_, addresses) & register.lanes * register.type.bits // 8 - 1).equals(

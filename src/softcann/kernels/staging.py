@@ -1,7 +1,8 @@
-"""Streaming a transposed result past the cache.
+"""A stage: a block of a transposed result on the stack, on its way to the output.
 
-Streaming stores must fill whole cache lines, but a tile's rows start at a different place in a line each. So
-a strip of tiles is gathered on the stack, and its rows are then copied out a line at a time.
+A plain transpose touches many rows of both sides at once. Where those lie a power of two apart they evict
+each other from the cache, and streaming stores, which must fill whole cache lines, cannot be used at all.
+A stage is filled along the input's rows and emptied along the output's, so each side is walked in order.
 """
 
 from softcann.kernels.function import Function
@@ -12,13 +13,22 @@ from softcann.kernels.vector import U8, Vector, where
 class Stage:
     """Room for `rows` rows of a block that is `block_bytes` wide. The last block may be twice that."""
 
-    def __init__(self, function: Function, rows: int, block_bytes: int) -> None:
-        self._function, self._rows = function, rows
-        self.pitch_bytes = 2 * block_bytes + LINE_BYTES  # an odd count of lines, so rows share no cache set
+    def __init__(self, function: Function, rows: int, block_bytes: int, streams: bool) -> None:
+        self._function, self.rows, self._streams = function, rows, streams
+        self.pitch_bytes = (
+            2 * block_bytes + LINE_BYTES
+        )  # an odd count of lines spreads the rows over the sets
         self.address = function.reserve_lines(rows * self.pitch_bytes)
 
     def flush(
-        self, output: Vector, stride_bytes: Vector, size_bytes: Vector, is_first: Vector, is_last: Vector
+        self,
+        output: Vector,
+        *,
+        first_row: Vector,
+        stride_bytes: Vector,
+        size_bytes: Vector,
+        is_first: Vector,
+        is_last: Vector,
     ) -> None:
         """Write each line that starts in a row's `size_bytes`.
 
@@ -26,7 +36,7 @@ class Stage:
         rows are ragged.
         """
         function = self._function
-        with function.count(0, self._rows) as row:
+        with function.count(first_row, self.rows) as row:
             source, target = self.address + row * self.pitch_bytes, output + row * stride_bytes
             last_start = size_bytes - LINE_BYTES
             skipped = row.like(0) - target & LINE_BYTES - 1
@@ -35,7 +45,7 @@ class Stage:
                 self._copy_line(target, source, streaming=False)
             with function.count(0, lines) as line:
                 at = skipped + line * LINE_BYTES
-                self._copy_line(target + at, source + at, streaming=True)
+                self._copy_line(target + at, source + at, streaming=self._streams)
             with function.when(is_last & (target + size_bytes & LINE_BYTES - 1).differs(0)):
                 self._copy_line(target + last_start, source + last_start, streaming=False)
 

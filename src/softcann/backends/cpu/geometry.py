@@ -23,6 +23,7 @@ class Roles(NamedTuple):
     tiled: list[Axis]  # rows, columns, then the short axes that a tile holds whole
     transposed: int | None = None  # the input that lies along the rows, if any
     is_plain: bool = False  # a tile is part of one row
+    is_staged: bool = False  # a transpose whose tiles are stored into a `Stage`
 
 
 class Geometry(NamedTuple):
@@ -94,7 +95,11 @@ def _largest_tile(
             8 * LINE_BYTES // (max(widths[each], 8) * held) for each in (roles.transposed, 0)
         )
         rows, columns = min(16, in_line), min(32, out_line)
-        if _crowds_output(roles, roles.transposed):
+        if (
+            roles.is_staged
+        ):  # each line of the input is read at once, and short stores into the stage are cheap
+            rows, columns = in_line, min(16, 16 * 8 * LINE_BYTES // (in_line * max(*widths, 8)))
+        elif _crowds_output(roles, roles.transposed):
             rows, columns = min(rows, 8), min(64, 2 * out_line)
         rows, columns = power_of_two(min(rows, row_length)), power_of_two(min(columns, column_length))
         while rows * columns * held > 32 * per_register:

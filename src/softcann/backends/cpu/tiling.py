@@ -16,7 +16,9 @@ _STREAMING_BYTES = 64 << 20  # and from here, to write lines without reading the
 _SPARSE_BYTES = 24 << 20  # the reach from which a fill that skips gaps is prefetched
 _PREFETCH_BYTES = 4096
 _STREAMING_RUN_BYTES = 16 << 10
-_STAGED_BYTES = 512  # a staged block's width in the output; it reads runs twice as long
+_STAGE_ROWS, _STAGE_ROW_BYTES = 64, 512  # a stage of 32 KiB stays in the first-level cache
+_CROWDED_BYTES = 1024  # rows that lie a multiple of this apart compete for a few of a cache's sets
+_STAGED_FROM_BYTES = 1 << 20  # below this, the second-level cache holds both sides
 
 
 def plan_loops(job: Job, target: Target) -> list[Piece]:
@@ -44,42 +46,60 @@ def _roles(job: Job, axes: list[Axis]) -> Roles:
 def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) -> Piece:
     widths = [layout.width_bits for layout in job.layouts]
     elements, roles = math.prod(axis.length for axis in axes), _roles(job, axes)
-    tile, order, lanes, accesses = choose_geometry(roles, widths, offsets, elements < SMALL_ELEMENTS, target)
-    writes_once = not is_idempotent(job.expression) and any(map(job.matches_output, job.inputs))
-    loop = Loop(job.expression, accesses, tile, order, lanes, writes_once)
     # A broadcast input is read many times, but mostly from the cache.
     footprint_bytes = sum(
         math.prod(axis.length for axis in axes if axis.strides[operand]) * width // 8
         for operand, width in enumerate(widths)
     )
-    block = _size_block(loop, roles, elements, footprint_bytes)
-    loop = loop._replace(aligns=elements >= SMALL_ELEMENTS and block[COLUMN] >= 8 * tile[COLUMN])
+    stage = _stage(roles, widths, footprint_bytes)
+    roles = roles._replace(is_staged=stage is not None)
+    tile, order, lanes, accesses = choose_geometry(roles, widths, offsets, elements < SMALL_ELEMENTS, target)
+    writes_once = not is_idempotent(job.expression) and any(map(job.matches_output, job.inputs))
+    loop = Loop(job.expression, accesses, tile, order, lanes, writes_once, stage=stage)
+    if stage:
+        block = stage[0], 8 * stage[1] // widths[0]
+    else:
+        block = _size_block(loop, roles, elements, footprint_bytes)
+        loop = loop._replace(aligns=elements >= SMALL_ELEMENTS and block[COLUMN] >= 8 * tile[COLUMN])
     low, high = job.output.reach_bytes
     is_sparse = high - low >= max(_SPARSE_BYTES, 2 * footprint_bytes - LINE_BYTES)
     if footprint_bytes >= _BEYOND_CACHE_BYTES or is_sparse:
         loop = loop._replace(prefetch_bytes=_PREFETCH_BYTES if roles.transposed is None else 2 * LINE_BYTES)
-    if footprint_bytes >= _STREAMING_BYTES and target.is_x86:
-        loop, block = _streamed(loop, roles, block, target)
+    if footprint_bytes >= (_BEYOND_CACHE_BYTES if stage else _STREAMING_BYTES) and target.is_x86:
+        loop = loop._replace(streams=_pays_to_stream(loop, roles, block, target))
     shares_bytes = accesses[0].is_shifted or accesses[0].phase or job.output.overlaps_itself
     schedule = schedule_blocks(accesses, offsets, roles.outer, roles.tiled, block)
     return Piece(loop, schedule.words(), schedule.units, footprint_bytes, not shares_bytes)
 
 
-def _streamed(
-    loop: Loop, roles: Roles, block: tuple[int, int], target: Target
-) -> tuple[Loop, tuple[int, int]]:
-    """Write past the cache where that pays. Ragged ends go through it, and stall the stores nearby."""
+def _stage(roles: Roles, widths: list[int], footprint_bytes: int) -> tuple[int, int] | None:
+    """For a transpose that is quicker by way of a `Stage`: that stage's rows, and the bytes in each."""
+    if roles.transposed is None or len(widths) != 2 or len(roles.tiled) != 2:
+        return None
+    (output_bits, input_bits), (rows, columns) = widths, roles.tiled
+    is_plain = (columns.strides[0], rows.strides[1]) == (output_bits, input_bits)
+    if not is_plain or input_bits > 32 or output_bits < 8:
+        return None
+    stage_rows = max(_STAGE_ROWS, 2 * 8 * LINE_BYTES // max(input_bits, 8))  # two lines of each input row
+    if rows.length < stage_rows or columns.length * output_bits < 8 * _STAGE_ROW_BYTES:
+        return None
+    if footprint_bytes >= _BEYOND_CACHE_BYTES:
+        pays = input_bits <= output_bits  # a wider input is better read a few long rows at a time
+    else:
+        pitches_bits = rows.strides[0], columns.strides[1]
+        pays = footprint_bytes >= _STAGED_FROM_BYTES and any(
+            bits % (8 * _CROWDED_BYTES) == 0 for bits in pitches_bits
+        )
+    return (stage_rows, _STAGE_ROW_BYTES) if pays else None
+
+
+def _pays_to_stream(loop: Loop, roles: Roles, block: tuple[int, int], target: Target) -> bool:
+    """Whether to write past the cache. Ragged ends go through it, and stall the stores nearby."""
     rows, columns = roles.tiled[ROW], roles.tiled[COLUMN]
+    is_transpose = [access.strides for access in loop.accesses] == [(None, 1), (1, None)]
+    has_whole_lines = target.vector_bits == 8 * LINE_BYTES and rows.strides[0] % target.vector_bits == 0
     run_bytes = block[COLUMN] * columns.strides[0] // 8
-    if [access.strides for access in loop.accesses] == [(None, 1), (1, None)]:  # a plain transpose
-        output_bits, input_bits = (access.width_bits for access in loop.accesses)
-        staged = min(rows.length, 16 * _STAGED_BYTES // input_bits), 8 * _STAGED_BYTES // output_bits
-        if input_bits <= min(output_bits, 16) and output_bits >= 8 and columns.length >= 8 * staged[COLUMN]:
-            return loop._replace(staged_bytes=_STAGED_BYTES), staged
-        # A wide input is better read a few rows at a time. Tiles can still stream if they are whole lines.
-        if target.vector_bits == 8 * LINE_BYTES and rows.strides[0] % target.vector_bits == 0:
-            return loop._replace(streams=True), block
-    return loop._replace(streams=run_bytes >= _STREAMING_RUN_BYTES), block
+    return bool(loop.stage) or (is_transpose and has_whole_lines) or run_bytes >= _STREAMING_RUN_BYTES
 
 
 def _size_block(loop: Loop, roles: Roles, elements: int, footprint_bytes: int) -> tuple[int, int]:
