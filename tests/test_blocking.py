@@ -66,5 +66,8 @@ def test_a_result_that_is_smaller_than_its_blocked_output_is_refused():
     out = sc.frombuffer(
         np.zeros(256, np.int64), "int64", (2, 4), format="FRACTAL_NZ", storage_shape=(1, 1, 16, 16)
     )
-    with refused(INVALID, naming=["FRACTAL_NZ"]):  # in phase 2, which alone knows the shape
+    with refused(INVALID, naming=["FRACTAL_NZ"]):
         two_phase("NonzeroV2", np.float32([[0, 1], [1, 0]]), out)
+    inverse, counts = np.full((2, 2), 7, np.int64)
+    with refused(INVALID, naming=["FRACTAL_NZ"], untouched=[inverse, counts]):
+        two_phase("UniqueDim", np.ones((2, 4), np.int64), True, True, 0, out, inverse, counts)

@@ -29,7 +29,9 @@ def assert_like(got, expected):
     np.testing.assert_allclose(got.numpy(), expected, rtol=2e-6, atol=1e-6, strict=True)
 
 
-@pytest.mark.parametrize("name", sorted(set(NAMES) - {"cast", "clip", "where", "tensor", "use_chip"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(NAMES) - {"AclnnError", "cast", "clip", "where", "tensor", "use_chip"})
+)
 def test_element_functions(name):
     function, reference = getattr(sc, name), FROM_PYTORCH.get(name) or getattr(np, name)
     x, y, number = (
@@ -64,7 +66,7 @@ CALLS = {
     "matmul": [(X, Y.T), (X[0], Y.T)],
     "concat": [([X, Y],), ([X, Y[:, :2]], 1), ([X.T, Y], None)],
     "stack": [([X, Y], -1)],
-    "take": [(X, np.array([2, 0]), 1), (X.T, np.array([7, 59]))],
+    "take": [(X, np.array([2, 0]), 1), (X.T, np.array([7, 59])), (X, np.array([[-1, 3], [-20, 0]]), 1)],
     "permute_dims": [(X, (1, 0))],
     "flip": [(X,), (X, 1)],
     "roll": [(X, 2), (X, -1, (0, 1))],
@@ -138,3 +140,16 @@ def test_a_repeated_call_still_sees_what_has_changed():
         assert sc.expand(x[:3], np.array(size)).shape == tuple(size)
     for value in (1, 2):
         assert sc.fill_(x, np.array(value))[0] == value
+
+
+def test_a_python_int_is_never_wrapped_where_that_changes_the_result():
+    x = np.int8([10, -100])
+    for function in (sc.less, sc.equal, sc.maximum, sc.floor_divide, sc.pow, sc.clip, sc.logical_and):
+        with pytest.raises(sc.AclnnError, match="266 is outside int8's range"):
+            function(x, 266)
+    for call in (lambda: sc.greater(-129, x), lambda: sc.where(x > 0, x, 128), lambda: sc.clip(x, 0, 128)):
+        with pytest.raises(sc.AclnnError, match="outside int8's range"):
+            call()
+    assert sc.maximum(x, -128).tolist() == [10, -100]
+    assert sc.bitwise_and(x, 0xF0).tolist() == [0, -112]
+    assert sc.divide(1000, x).tolist() == [100, -10]

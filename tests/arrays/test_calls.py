@@ -122,3 +122,13 @@ def test_a_replay_holds_no_array():
     for _ in range(50):
         sc.add(x, tensor, x)
     assert [*map(sys.getrefcount, watched)] == before
+
+
+def test_a_read_only_output_is_not_mistaken_for_a_broadcast_one():
+    x = np.ones((1, 3), np.float32)
+    broadcast, _ = np.broadcast_arrays(np.zeros(3, np.float32), x)  # writable, though its buffer is not
+    sc.negative(x, broadcast)
+    frozen = np.frombuffer(bytes(12), np.float32).reshape(1, 3)
+    with pytest.raises(sc.AclnnError, match="read-only"):
+        sc.negative(x, frozen)
+    assert not frozen.any()

@@ -6,12 +6,11 @@ from typing import Any, TypeAlias
 from softcann import dtypes
 from softcann.arrays.calls import apply
 from softcann.arrays.functions import cast
-from softcann.arrays.tensors import Tensor, tensor
+from softcann.arrays.tensors import Tensor, layout_of, tensor
 from softcann.dtypes import DType, DTypeLike, Kind, resolve
-from softcann.interop import READERS
 from softcann.ops import OPERATORS
 from softcann.ops.parameters import NEW, NEW_OF
-from softcann.views import Layout, Shape, integers
+from softcann.views import Shape, integers
 
 Axes: TypeAlias = int | Sequence[int] | None  # None is all of them
 
@@ -20,10 +19,6 @@ _ALLOW_DOWN_PRECISION = 1  # the cubeMathType that every chip takes
 
 def _call(name: str, *arguments: object, out: object = None) -> Any:
     return apply(OPERATORS[name], *arguments, NEW if out is None else out)
-
-
-def _layout(x: object) -> Layout:
-    return x.layout if type(x) is Tensor else READERS[type(x)](x)[0]
 
 
 def _reduced(x: object, axis: Axes, keepdims: bool) -> tuple[object, Shape, bool]:
@@ -57,7 +52,7 @@ _TOTALS = {  # integers and bools add up in 64 bits
 
 
 def _total_dtype(x: object, dtype: DTypeLike) -> DType:
-    return _TOTALS[_layout(x).dtype] if dtype is None else resolve(dtype)
+    return _TOTALS[layout_of(x).dtype] if dtype is None else resolve(dtype)
 
 
 def sum(
@@ -72,7 +67,7 @@ def sum(
 
 def mean(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = None) -> Any:
     """Of integers it is a float32."""
-    own = _layout(x).dtype
+    own = layout_of(x).dtype
     dtype = own if own.kind in (Kind.FLOAT, Kind.COMPLEX) else dtypes.float32
     return _call("Mean", *_reduced(x, axis, keepdims), dtype, out=out)
 
@@ -150,7 +145,7 @@ def log_softmax(x: object, axis: int = -1, *, out: object = None) -> Any:
 
 def rms_norm(x: object, weight: object, eps: float = 1e-6, *, out: object = None) -> Any:
     """`x / sqrt(mean(x * x) + eps) * weight`, over the last axes, which have `weight`'s shape."""
-    result = NEW_OF[_layout(x).dtype] if out is None else out
+    result = NEW_OF[layout_of(x).dtype] if out is None else out
     return apply(OPERATORS["RmsNorm"], x, weight, eps, result, NEW_OF[dtypes.float32])[0]
 
 
@@ -158,8 +153,8 @@ def layer_norm(
     x: object, weight: object = None, bias: object = None, eps: float = 1e-5, *, out: object = None
 ) -> Any:
     """`(x - mean) / sqrt(var + eps) * weight + bias`, over the axes of `weight` or else the last one."""
-    layout = _layout(x)
-    shape = layout.shape[-1:] if weight is None else _layout(weight).shape
+    layout = layout_of(x)
+    shape = layout.shape[-1:] if weight is None else layout_of(weight).shape
     result = NEW_OF[layout.dtype] if out is None else out
     return apply(OPERATORS["LayerNorm"], x, shape, weight, bias, eps, result, None, None)
 
@@ -181,8 +176,8 @@ def stack(arrays: Sequence[object], axis: int = 0, *, out: object = None) -> Any
 
 
 def take(x: object, indices: object, axis: int | None = None, *, out: object = None) -> Any:
-    """The slices at a vector of indices along an axis, or the elements at row-major positions."""
-    return _call("IndexSelect", _flat(x) if axis is None else x, axis or 0, indices, out=out)
+    """The slices at some indices along an axis, or the elements at row-major positions. -1 is the last."""
+    return _call("GatherV2", _flat(x) if axis is None else x, axis or 0, indices, out=out)
 
 
 def permute_dims(x: object, axes: Sequence[int], *, out: object = None) -> Any:

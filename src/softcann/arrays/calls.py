@@ -23,6 +23,9 @@ from softcann.views import CACHE_SIZE, Layout
 
 Array = TypeVar("Array")
 
+# NumPy's flag for a result of `broadcast_arrays`. It is writable, but its buffer says read-only.
+_WARN_ON_WRITE = 1 << 31
+
 _records, _chosen, _new = RECORDS.get, CHOSEN.get, object.__new__
 
 
@@ -108,6 +111,8 @@ def _remember(
     ]
     if len(outputs) != len(plan.output_slots) or any(type(arguments[at]) in (list, tuple) for at in outputs):
         return
+    if any(type(arguments[at]) is np.ndarray and arguments[at].flags.num & _WARN_ON_WRITE for at in outputs):
+        return  # an array that really is read-only would have the same signature
     places = {slot: place for place, slot in enumerate(given)}
     other_slots: list[tuple[int, Layout | None, Any]] = [
         (slot, None, frame[slot]) if bound else (slot, plan.layouts[slot], cpu.allocate)

@@ -9,13 +9,18 @@ import numpy as np
 
 from softcann.arrays.calls import apply
 from softcann.arrays.functions import cast
-from softcann.arrays.tensors import tensor
+from softcann.arrays.tensors import layout_of, tensor
 from softcann.chips import NO_CHIP, use_chip
+from softcann.errors import AclnnError
 from softcann.graph.promotion import promote_number
 from softcann.ops import OPERATORS
 from softcann.ops.parameters import NEW
 
 _NUMBERS = frozenset({bool, int, float, complex})
+_NUMBERS_OR_NONE = _NUMBERS | {type(None)}
+_INT8_MAX = 127  # from 0 to here a number fits every integer dtype that arithmetic takes
+# Operators whose result is the same whether or not a number is first wrapped to an integer array's dtype.
+_MODULAR = {"Add", "Sub", "Mul", "BitwiseAndTensor", "BitwiseOrTensor", "BitwiseXorTensor"}
 
 
 class Unary(Protocol):
@@ -41,33 +46,55 @@ def _unary(name: str, operator: str) -> Unary:
     return _named(function, name, f"CANN's {operator} of each element.")  # type: ignore[no-any-return]
 
 
-def like(number: object, array: object) -> object:
+def _refuse_overflow(number: object, array: object) -> None:
+    """Refuse a Python int that an integer array's dtype cannot hold: CANN's operators would wrap it."""
+    if type(number) is int and not 0 <= number <= _INT8_MAX and (dtype := layout_of(array).dtype).is_integer:
+        lowest, highest = dtype.integer_range
+        if not lowest <= number <= highest:
+            raise AclnnError(
+                f"The number {number} is outside {dtype}'s range, {lowest} to {highest}. "
+                "Cast the array to a wider dtype first."
+            )
+
+
+def _as_tensor(number: object, array: object) -> object:
     """An operand for an operator that takes only tensors: a Python number gets the other operand's dtype."""
     if type(number) not in _NUMBERS or type(array) in _NUMBERS:
         return number
+    _refuse_overflow(number, array)
     scalar = tensor(np.array(number))
     with use_chip(NO_CHIP):
-        return cast(scalar, promote_number(tensor(array).dtype, scalar.dtype))
+        return cast(scalar, promote_number(layout_of(array).dtype, scalar.dtype))
 
 
 def _binary(
     name: str, operator: str, by_number: str = "", of_number: str = "", alpha: bool = False
 ) -> Binary:
-    """`by_number` serves a number on the right; `of_number` one on the left, with the operands swapped."""
+    """An array function of two operands, from the names of CANN's operators.
+
+    `operator` takes two tensors. `by_number` takes a number on the right, and `of_number` serves one on the
+    left, with the operands swapped. `alpha` says that all three take a factor, which is 1 here.
+    """
     on_tensors, on_right, on_left = (OPERATORS.get(each) for each in (operator, by_number, of_number))
     assert on_tensors
     rest = (1,) if alpha else ()
+    is_division = operator == "Div"  # which turns integers into floats
+    checks_range = not is_division and operator not in _MODULAR
 
     def function(x: object, y: object, out: object = None) -> Any:
         out = NEW if out is None else out
         if type(y) in _NUMBERS:
             if on_right:
+                if checks_range:
+                    _refuse_overflow(y, x)
                 return apply(on_right, x, y, *rest, out)
-            y = like(y, x)
+            y = _as_tensor(y, x)
         elif type(x) in _NUMBERS:
             if on_left:
+                if checks_range:
+                    _refuse_overflow(x, y)
                 return apply(on_left, y, x, *rest, out)
-            x = like(x, y)
+            x = _as_tensor(float(x) if is_division and type(x) is int else x, y)
         return apply(on_tensors, x, y, *rest, out)
 
     return _named(function, name, f"CANN's {operator} of each pair of elements.")  # type: ignore[no-any-return]
@@ -148,11 +175,15 @@ def gelu(x: object, out: object = None, *, approximate: bool = False) -> Any:
 def clip(x: object, min: object = None, max: object = None, out: object = None) -> Any:
     """Limit each element to a range, whose ends may be numbers, arrays or None."""
     out = NEW if out is None else out
-    if {type(min), type(max)} <= _NUMBERS | {type(None)}:
+    if type(min) in _NUMBERS_OR_NONE and type(max) in _NUMBERS_OR_NONE:
+        _refuse_overflow(min, x)
+        _refuse_overflow(max, x)
         return apply(OPERATORS["Clamp"], x, min, max, out)
-    return apply(OPERATORS["ClampTensor"], x, like(min, x), like(max, x), out)
+    return apply(OPERATORS["ClampTensor"], x, _as_tensor(min, x), _as_tensor(max, x), out)
 
 
 def where(condition: object, x: object, y: object, out: object = None) -> Any:
     """`x` where the condition holds, and `y` elsewhere."""
-    return apply(OPERATORS["SWhere"], condition, like(x, y), like(y, x), NEW if out is None else out)
+    return apply(
+        OPERATORS["SWhere"], condition, _as_tensor(x, y), _as_tensor(y, x), NEW if out is None else out
+    )

@@ -15,7 +15,7 @@ from softcann.backends import backend_for, device_name
 from softcann.dtypes import DType, DTypeLike, Kind, resolve
 from softcann.errors import AclnnError
 from softcann.guards import before_queueing
-from softcann.interop import bytes_of, dlpack, pytorch, view_of
+from softcann.interop import READERS, bytes_of, dlpack, pytorch, view_of
 from softcann.views import Format, Layout, Shape, View, integers, refuse_blocked, reinterpreted, strided
 
 _SHOWN_AT_EACH_END = 3
@@ -290,6 +290,11 @@ def _over(view: View, layout: Layout | None = None) -> Tensor:
 def tensor(array: object) -> Tensor:
     """A Tensor over an array's memory, which it keeps alive."""
     return array if isinstance(array, Tensor) else _over(view_of(array))
+
+
+def layout_of(array: object) -> Layout:
+    """The layout of any accepted array."""
+    return array.layout if type(array) is Tensor else READERS[type(array)](array)[0]
 
 
 def empty(

@@ -38,7 +38,8 @@ def numpy_calls(
     """`function(*arrays)`, which returns an array or a tuple of them. Narrow floats travel as float32.
 
     It runs in phase 2, and may raise AclnnError. If it returns a smaller array than was declared, and that
-    result goes unchanged into an output, the output takes the array's shape.
+    result goes unchanged into an output, the output takes the array's shape. The operator must then declare
+    `has_dynamic_shape`.
     """
     arrays = [each.widened() for each in inputs]
     carriers = [(computed_in(dtype), shape) for dtype, shape in results]

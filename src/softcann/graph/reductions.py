@@ -15,7 +15,7 @@ from softcann.kernels import arithmetic
 from softcann.kernels.expression import Constant
 from softcann.kernels.floats import code_type
 from softcann.kernels.vector import Vector
-from softcann.views import strided
+from softcann.views import MAXIMUM_RANK, strided
 
 Combine = Callable[[Vector, Vector], Vector]
 
@@ -73,6 +73,10 @@ def reduce(x: Value, axes: Iterable[int], combine: Combine, identity: float) -> 
         if x.shape[axis] <= room:
             room //= x.shape[axis]
             continue
+        if x.ndim == MAXIMUM_RANK:  # blocks need one more axis, so set aside one of length 1
+            spare = x.shape.index(1)
+            rest = [each - 1 if each > spare else each for each in chosen if each != spare]
+            return reduce(x.squeeze([spare]), rest, combine, identity).unsqueeze(spare)
         # A block takes the later axes whole, and `room` elements of this one.
         later, whole = [each for each in chosen if each > axis], x.shape[axis] // room * room
         blocks = x.along(axis, slice(whole)).unflatten(axis, (whole // room, room))

@@ -47,6 +47,7 @@ class Operator:
     order: str = "dtypes same_dtype ranks shapes"
     casts_freely: bool = False  # `out` may be of a lower category, such as an integer for a float
     reshapes_single: bool = False  # a result of one element goes into any `out` of one element
+    has_dynamic_shape: bool = False  # an output's true shape depends on the data, so only phase 2 knows it
     saturates: bool = False  # the conversion to `out` clamps
     keeps_format: bool = False  # the result has its input's format, which `out` must match
     takes_strides: bool = False  # CANN hands it strided inputs as they are, with no Contiguous

@@ -25,7 +25,7 @@ from softcann.ops.operator import Operator, Promotion
 from softcann.ops.parameters import Kind, New, Parameter
 from softcann.runtime.plan import Plan, named_error
 from softcann.runtime.routing import Routing, refusal
-from softcann.views import CACHE_SIZE, Format, Layout, strided
+from softcann.views import CACHE_SIZE, Format, Layout, refuse_blocked, strided
 
 PLANS: dict[tuple[Hashable, ...], Plan] = {}  # by the operator, what `CHOSEN` holds, and the arguments' keys
 on_overflow(PLANS.clear)
@@ -266,6 +266,8 @@ class _Call:
             out = self.layouts[slot] = strided(
                 out.dtype or result.dtype, result.shape, format=format, device=device
             )
+        if self.operator.has_dynamic_shape:
+            refuse_blocked(out)  # blocks are laid out for one shape
         if self.operator.reshapes_single and math.prod(result.shape) == math.prod(out.shape) == 1:
             result = result.reshape(out.shape)
         if result.shape != out.shape:

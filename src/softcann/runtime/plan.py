@@ -22,7 +22,7 @@ from softcann.graph.scheduler import Pass, Store, schedule
 from softcann.kernels.expression import Input, describe
 from softcann.runtime.linking import check_bounds, find_hazards, operand, place_buffers
 from softcann.runtime.routing import Routing
-from softcann.views import Layout, Shape, View, computed_once, refuse_blocked, strided
+from softcann.views import Layout, Shape, View, computed_once, strided
 
 _VERDICT_LAYOUT = strided(uint64, ())
 
@@ -189,8 +189,6 @@ class Plan:
             ]
             smaller = _prepare(each.job, self.device, self._threads)(*found)
             if smaller and isinstance(smaller, dict):
-                for slot in self.written_slots:  # blocks are laid out for the whole shape
-                    refuse_blocked(self.layouts[slot])
                 shapes |= {operands[number][0]: shape for number, shape in smaller.items()}
             if operands[0][0] == VERDICT:
                 next(failures).raise_for(verdict.value)

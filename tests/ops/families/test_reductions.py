@@ -29,3 +29,21 @@ def test_a_single_result_goes_into_any_output_of_one_element():
             assert out.item() == 6
     with refused(naming=["the result has shape"]):
         two_phase("ReduceSum", x.reshape(2, 2), [0], False, "float32", np.zeros((1, 2), np.float32))
+
+
+def test_a_single_pick_or_join_goes_into_any_output_of_one_element():
+    x, value, index = np.float32([2, 9, 1]), np.zeros((1, 1), np.float32), np.zeros((1, 1), np.int64)
+    for name, expected in ("ArgMax", 1), ("ArgMin", 2):
+        two_phase(name, x, 0, False, index)
+        assert index.item() == expected
+    two_phase("Topk", x, 1, 0, True, True, value, index)
+    assert (value.item(), index.item()) == (9, 1)
+    two_phase("Cat", [x[:1]], 0, value)
+    assert value.item() == 2
+
+
+def test_a_long_sum_at_the_highest_rank():
+    x = seeded("rank").integers(0, 9, (2, *[1] * 62, 70000), np.int32)
+    out = np.empty((2, *[1] * 63), np.int32)
+    two_phase("ReduceSum", x, [1, 63], True, "int32", out)
+    assert out.ravel().tolist() == x.reshape(2, -1).sum(1).tolist()

@@ -20,27 +20,27 @@ def amin(x: Value, dims: Dims, keep: bool) -> Value:
     return dropped(graph.amin(x, axes), axes, keep)
 
 
-@operator("Max")
+@operator("Max", reshapes_single=True)
 def greatest(x: Value) -> Value:
     return amax(x, (), keep=False)
 
 
-@operator("Min")
+@operator("Min", reshapes_single=True)
 def least(x: Value) -> Value:
     return amin(x, (), keep=False)
 
 
-@operator("Aminmax")
+@operator("Aminmax", reshapes_single=True)
 def extremes(x: Value, dims: Dims, keep: bool) -> tuple[Value, Value]:
     return amin(x, dims, keep), amax(x, dims, keep)
 
 
-@operator("AminmaxDim")
+@operator("AminmaxDim", reshapes_single=True)
 def extremes_along(x: Value, dim: int, keep: bool) -> tuple[Value, Value]:
     return extremes(x, (dim,), keep)
 
 
-@operator("AminmaxAll")
+@operator("AminmaxAll", reshapes_single=True)
 def extremes_of_all(x: Value) -> tuple[Value, Value]:
     return least(x), greatest(x)
 
@@ -51,21 +51,21 @@ def _located(pick: Callable[[Value, Dims], Value], x: Value, dim: int, keep: boo
     return dropped(extreme, axes, keep), dropped(graph.first_position(x, extreme, axes), axes, keep)
 
 
-@operator("MaxDim")
+@operator("MaxDim", reshapes_single=True)
 def greatest_along(x: Value, dim: int, keep: bool) -> tuple[Value, Value]:
     return _located(graph.amax, x, dim, keep)
 
 
-@operator("MinDim")
+@operator("MinDim", reshapes_single=True)
 def least_along(x: Value, dim: int, keep: bool) -> tuple[Value, Value]:
     return _located(graph.amin, x, dim, keep)
 
 
-@operator("ArgMax")
+@operator("ArgMax", reshapes_single=True)
 def argmax(x: Value, dim: int, keep: bool) -> Value:
     return greatest_along(x, dim, keep)[1]
 
 
-@operator("ArgMin")
+@operator("ArgMin", reshapes_single=True)
 def argmin(x: Value, dim: int, keep: bool) -> Value:
     return least_along(x, dim, keep)[1]

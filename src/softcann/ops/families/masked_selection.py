@@ -18,7 +18,7 @@ def _selected(x: Array, mask: Array) -> Array:
     return selected
 
 
-@operator("MaskedSelect", casts_freely=True)
+@operator("MaskedSelect", casts_freely=True, has_dynamic_shape=True)
 def masked_select(x: Value, mask: Value, *, out: Layout | None) -> Value:
     """`out` is a vector with room for every element."""
     shape, dtype = broadcast_shape(x.shape, mask.shape), out.dtype if out else x.dtype
@@ -42,13 +42,13 @@ def _by_dim(mask: Array) -> Array:
     return np.argwhere(mask).T
 
 
-@operator("Nonzero")
+@operator("Nonzero", has_dynamic_shape=True)
 def nonzero(x: Value, *, out: Layout | None) -> Value:
     """A row of coordinates for each element."""
     return _coordinates(np.argwhere, x, (x.size, x.ndim), out)
 
 
-@operator("NonzeroV2")
+@operator("NonzeroV2", has_dynamic_shape=True)
 def nonzero_by_dim(x: Value, *, out: Layout | None) -> Value:
     """A row of coordinates for each dim."""
     return _coordinates(_by_dim, x, (x.ndim, x.size), out)

@@ -28,7 +28,7 @@ def expand(x: Value, size: tuple[int, ...]) -> Value:
     return x[...].broadcast_to(shape) if shape or x.ndim else x
 
 
-@operator("Cat")
+@operator("Cat", reshapes_single=True)
 def cat(tensors: list[Value], dim: int) -> Value:
     expect(tensors, "tensors is empty. Pass at least one.")
     parts = [each for each in tensors if each.shape != (0,)] or tensors[:1]
@@ -40,7 +40,7 @@ def cat(tensors: list[Value], dim: int) -> Value:
     return graph.concatenate(parts, axis).astype(graph.common_dtype(*tensors))
 
 
-@operator("Stack")
+@operator("Stack", reshapes_single=True)
 def stack(tensors: list[Value], dim: int) -> Value:
     expect(tensors, "tensors is empty. Pass at least one.")
     for number, each in enumerate(tensors):

@@ -82,7 +82,7 @@ def argsort(x: Value, dim: int, descending: bool) -> Value:
     return sort(x, True, dim, descending)[1]
 
 
-@operator("Topk")
+@operator("Topk", reshapes_single=True)
 def top(x: Value, count: int, dim: int, largest: bool, is_sorted: bool) -> tuple[Value, Value]:
     """The results are always sorted."""
     lines, axis, length = _lines(x, dim)
@@ -90,7 +90,7 @@ def top(x: Value, count: int, dim: int, largest: bool, is_sorted: bool) -> tuple
     return _picked(x, axis, order(lines, axis, count if x.ndim else 1, largest))
 
 
-@operator("Kthvalue")
+@operator("Kthvalue", reshapes_single=True)
 def kth_least(x: Value, rank: int, dim: int, keep: bool) -> tuple[Value, Value]:
     lines, axis, length = _lines(x, dim)
     expect(1 <= rank <= length, f"k is {rank}; expected 1 to {length}, the length of the dim.")
@@ -113,21 +113,21 @@ def _middle_of_all(x: Value, skips_nan: bool) -> Value:
     return _middle(x.reshape((x.size,)), 0, False, skips_nan)[0]
 
 
-@operator("MedianDim")
+@operator("MedianDim", reshapes_single=True)
 def median_along(x: Value, dim: int, keep: bool) -> tuple[Value, Value]:
     return _middle(x, dim, keep, skips_nan=False)
 
 
-@operator("NanMedianDim")
+@operator("NanMedianDim", reshapes_single=True)
 def median_of_numbers_along(x: Value, dim: int, keep: bool) -> tuple[Value, Value]:
     return _middle(x, dim, keep, skips_nan=True)
 
 
-@operator("Median")
+@operator("Median", reshapes_single=True)
 def median(x: Value) -> Value:
     return _middle_of_all(x, skips_nan=False)
 
 
-@operator("NanMedian")
+@operator("NanMedian", reshapes_single=True)
 def median_of_numbers(x: Value) -> Value:
     return _middle_of_all(x, skips_nan=True)

@@ -69,13 +69,13 @@ def _distinct(
     return values.reinterpreted(x.dtype), inverse if with_inverse else None, counts if with_counts else None
 
 
-@operator("Unique")
+@operator("Unique", has_dynamic_shape=True)
 def unique(x: Value, is_sorted: bool, with_inverse: bool, *, outputs: Outputs) -> Results:
     """The values are always sorted."""
     return _distinct(x, None, True, with_inverse, False, outputs)[:2]
 
 
-@operator("Unique2")
+@operator("Unique2", has_dynamic_shape=True)
 def unique_with_counts(
     x: Value, is_sorted: bool, with_inverse: bool, with_counts: bool, *, outputs: Outputs
 ) -> Results:
@@ -84,14 +84,14 @@ def unique_with_counts(
     return _distinct(x, None, True, with_inverse or (with_counts and has_room), with_counts, outputs)
 
 
-@operator("UniqueDim")
+@operator("UniqueDim", has_dynamic_shape=True)
 def unique_slices(x: Value, is_sorted: bool, with_inverse: bool, dim: int, *, outputs: Outputs) -> Results:
     """The slices are always sorted. The inverse is written whenever its output has the shape for it."""
     has_room = outputs[1] is None or outputs[1].shape == (x.shape or (1,))[x.axis(dim) :][:1]
     return _distinct(x, dim, True, with_inverse or has_room, True, outputs)
 
 
-@operator("UniqueConsecutive")
+@operator("UniqueConsecutive", has_dynamic_shape=True)
 def unique_consecutive(
     x: Value, with_inverse: bool, with_counts: bool, dim: int, *, outputs: Outputs
 ) -> Results:
