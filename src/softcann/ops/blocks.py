@@ -15,7 +15,7 @@ Block = tuple[slice, ...]
 
 
 def blocks(shape: Shape, most: int) -> Iterator[Block]:
-    """Even blocks of at most so many elements, and at least one. Later axes stay whole while they fit."""
+    """Cut a shape into even blocks of at most `most` elements. Later axes stay whole while they fit."""
     counts: list[int] = []
     for length in reversed(shape):
         counts.insert(0, -(-length // max(most, 1)))
@@ -35,10 +35,10 @@ def _block_of(flat: Value, start: int, shape: Shape, block: Block) -> Value:
 
 
 class Interleaved:
-    """Tensors of one dtype whose blocks are computed in the order in which they were added.
+    """Several tensors of one dtype, whose blocks are computed in the order in which they are written.
 
-    The scheduler finishes one tensor before it starts the next, and so would keep all that their blocks share
-    until the last. To it, these are one tensor.
+    The scheduler finishes one tensor before it starts the next, so it would keep every intermediate that
+    their blocks share until the last tensor. Laying the tensors end to end in one assembly avoids that.
     """
 
     def __init__(self, *shapes: Shape) -> None:
@@ -51,5 +51,6 @@ class Interleaved:
         self._parts.append(Part(value, view, combine))
 
     def finished(self) -> Sequence[Value]:
+        """The tensors, once all their blocks are written."""
         flat = assembled((self._starts[-1],), self._parts)
         return [_block_of(flat, *place, ()) for place in zip(self._starts, self._shapes, strict=False)]

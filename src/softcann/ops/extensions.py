@@ -46,6 +46,7 @@ def _extension(
 
 
 def _random(x: Value, rounding: Rounding | None, seed: Value) -> Value | None:
+    """Random bits for each element if the rounding is stochastic, and otherwise None."""
     if rounding is not Rounding.STOCHASTIC:
         return None
     return random_bits(x.shape, seed, graph.full((), _ROUNDING_OFFSET, uint64))
@@ -57,7 +58,7 @@ def _cast(x: Value, dtype: DType, rounding: Rounding, seed: Value, *, out: Layou
 
 
 class Request(NamedTuple):
-    """A scheme, and the axes that its block's lengths lie along."""
+    """A quantisation scheme as a caller gives it: with the axes that its block's lengths lie along."""
 
     scheme: Scheme
     axes: tuple[int, ...]

@@ -13,7 +13,7 @@ Integers = tuple[int, ...]
 
 
 def expect_planes(name: str, x: Value, rank: int) -> None:
-    """A tensor with channels, perhaps a batch, and `rank` pooled axes."""
+    """Check that a tensor has channels, perhaps a batch, and `rank` pooled axes that are not empty."""
     expect(
         x.ndim - rank in (1, 2) and all(x.shape[-rank:]),
         f"{name} has shape {list(x.shape)}; expected {rank + 1} or {rank + 2} dims, and no empty plane.",
@@ -29,7 +29,7 @@ def pooling_slides(
     dilation: Integers,
     is_ceil: bool,
 ) -> Slides:
-    """With no stride, windows lie side by side."""
+    """A pooling operator's checked windows. With no stride, they lie side by side."""
     expect_planes("self", x, rank)
     slides = sliding(rank, kernel, stride or kernel, padding or (0,), dilation, is_ceil)
     expect(

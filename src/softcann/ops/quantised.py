@@ -41,7 +41,7 @@ def packed(values: Value, dtype: DType) -> Value:
 
 
 def nearest_whole(x: Value) -> Value:
-    """As float32, with ties to even."""
+    """The nearest whole number, as float32, with ties to even."""
     return graph.on_codes(arithmetic.to_integral, [x.converted(float32)], float32, float32, "roundeven")
 
 
@@ -51,11 +51,12 @@ def quantised(x: Value, dtype: DType) -> Value:
 
 
 def is_parameter(x: Value) -> bool:
+    """Whether a scale is CANN's 64-bit quantisation parameter, which also holds an offset."""
     return x.dtype in (int64, uint64)
 
 
 def whole_offset(offset: Value) -> Value:
-    """An offset as a parameter holds it."""
+    """An offset, rounded and clamped to the 9 signed bits that a parameter has for it."""
     limit = 1 << (_OFFSET_BITS - 1)
     return graph.minimum(graph.maximum(nearest_whole(offset), -limit), limit - 1)
 
@@ -65,17 +66,17 @@ def parameter_of(scale: Value, offset: Value | None) -> Value:
     parameter = (scale.reinterpreted(uint32).converted(int64) & _SCALE_MASK) | _FLAG
     if offset is None:
         return parameter
-    return parameter | (whole_offset(offset).converted(int64) & ((1 << _OFFSET_BITS) - 1)) * (
-        1 << _OFFSET_SHIFT
-    )
+    field = whole_offset(offset).converted(int64) & ((1 << _OFFSET_BITS) - 1)
+    return parameter | (field * (1 << _OFFSET_SHIFT))
 
 
 def scale_of(x: Value) -> Value:
-    """The scale in a parameter. A plain scale is its own."""
+    """The float32 scale in a parameter, or a plain scale as it is."""
     return x.converted(uint32).reinterpreted(float32) if is_parameter(x) else x
 
 
 def offset_of(parameter: Value) -> Value:
+    """The offset in a parameter, as float32."""
     sign = 1 << (_OFFSET_BITS - 1)
     field = (parameter.reinterpreted(int64) // (1 << _OFFSET_SHIFT)) & (2 * sign - 1)
-    return ((field ^ sign) - sign).converted(float32)
+    return ((field ^ sign) - sign).converted(float32)  # which extends the sign

@@ -32,7 +32,7 @@ class Slide(NamedTuple):
         return self.dilation * (self.size - 1) + 1
 
     def windows_in(self, length: int) -> int:
-        """The windows along an axis of this length."""
+        """How many windows fit along an axis of this length."""
         room = self.before + length + self.after - self.span
         if not self.is_ceil:
             return room // self.stride + 1
@@ -48,7 +48,7 @@ Slides = Sequence[Slide]
 
 
 def per_axis(name: str, values: Sequence[int], rank: int, least: int) -> tuple[int, ...]:
-    """A caller's list, in which one number may serve every axis."""
+    """A caller's list, checked, with a number for each axis. A single number serves them all."""
     expect(
         len(values) in (1, rank) and min(values) >= least,
         f"{name} is {list(values)}; expected one number or {rank}, each at least {least}.",
@@ -64,7 +64,7 @@ def sliding(
     dilation: Sequence[int] = (1,),
     is_ceil: bool = False,
 ) -> list[Slide]:
-    """A caller's lists, checked. `padding` may have a pair for each axis."""
+    """A `Slide` for each axis, from a caller's lists. `padding` may have a pair for each axis."""
     sides = (padding[::2], padding[1::2]) if len(padding) == 2 * rank else (padding, padding)
     columns = (
         per_axis("the kernel's size", kernel, rank, 1),
@@ -76,6 +76,7 @@ def sliding(
 
 
 def window_counts(shape: Shape, slides: Slides) -> Shape:
+    """How many windows fit along each of the last axes. At least one must."""
     counts = tuple(map(Slide.windows_in, slides, shape[-len(slides) :]))
     expect(
         min(counts) > 0,
@@ -90,7 +91,7 @@ def last_axes(x: Value, count: int) -> range:
 
 
 def exchanged(x: Value, rank: int) -> Value:
-    """`[..., *counts, *sizes]` as `[..., *sizes, *counts]`, or back."""
+    """Swap the axes of windows and taps: `[..., *counts, *sizes]` as `[..., *sizes, *counts]`, or back."""
     first = x.ndim - 2 * rank
     return x.permute((*range(first), *last_axes(x, rank), *range(first, first + rank)))
 
@@ -102,7 +103,7 @@ def _view(x: Value, slides: Slides) -> Value:
 
 
 def windows(x: Value, slides: Slides, fill: float = 0) -> Value:
-    """`[..., *lengths]` as `[..., *counts, *sizes]`. Only padding makes a copy."""
+    """The windows of a tensor: `[..., *lengths]` as `[..., *counts, *sizes]`. Only padding makes a copy."""
     widths = [
         (slide.before, slide.reach(count) - slide.before - length)
         for slide, count, length in zip(
@@ -125,7 +126,10 @@ def _taps_of(total: Value, slides: Slides, block: Block, key: Block) -> Value:
 
 
 def _disjoint_runs(slide: Slide, count: int) -> list[tuple[slice, slice]]:
-    """Windows and taps along one axis, in a few sets within which no two taps land on one element."""
+    """Slices of the windows and taps along one axis, such that no two taps of a pair share an element.
+
+    Each pair can then be added in one vectorised pass.
+    """
     together, apart = -(-slide.stride // slide.dilation), -(-slide.span // slide.stride)
     by_tap = [(slice(None), slice(start, start + together)) for start in range(0, slide.size, together)]
     by_window = [(slice(start, None, apart), slice(None)) for start in range(min(apart, count))]
@@ -133,7 +137,7 @@ def _disjoint_runs(slide: Slide, count: int) -> list[tuple[slice, slice]]:
 
 
 class Overlay:
-    """A tensor of this shape that is the sum of its windows: the transpose of `windows`."""
+    """An accumulator that adds windows back into a tensor of this shape: the transpose of `windows`."""
 
     def __init__(self, shape: Shape, slides: Slides, counts: Shape, dtype: DType) -> None:
         outer, lengths = shape[: -len(slides)], shape[-len(slides) :]

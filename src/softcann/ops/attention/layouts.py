@@ -27,7 +27,10 @@ def expect_layout(layout: str, accepted: str) -> None:
 
 
 def by_head(name: str, x: Value, layout: str, heads: int) -> Value:
-    """A tensor as BNSD. `heads` divides its H, if it has one. Packed sequences are a batch of one."""
+    """A tensor in a caller's layout, viewed as BNSD. Packed sequences are a batch of one.
+
+    `heads` splits its H, if it has one.
+    """
     expect(x.ndim == len(layout), f"{name} has shape {list(x.shape)}, which is not {layout}.")
     if "H" in layout:
         expect(
@@ -41,7 +44,7 @@ def by_head(name: str, x: Value, layout: str, heads: int) -> Value:
 
 
 def in_layout(x: Value, layout: str) -> Value:
-    """From five axes to a caller's layout."""
+    """A tensor of five axes in a caller's layout."""
     batch, key_heads, group, length, features = x.shape
     x = x.reshape((batch, key_heads * group, length, features))
     x = x if layout == _AXES else x.permute(map(_AXES.index, _letters(layout)))
@@ -51,12 +54,12 @@ def in_layout(x: Value, layout: str) -> Value:
 
 
 def grouped(x: Value, key_heads: int) -> Value:
-    """From BNSD to five axes."""
+    """A BNSD tensor with five axes: N is split into key heads, and the heads that share each."""
     return x.unflatten(1, (key_heads, x.shape[1] // key_heads))
 
 
 def operands(query: Value, key: Value, value: Value, heads: int) -> tuple[Value, Value, Value]:
-    """Three BNSD tensors, checked against each other, with five axes."""
+    """The query, key and value with five axes, from BNSD tensors that are checked against each other."""
     expect(
         query.dtype is key.dtype is value.dtype and query.dtype.kind is Kind.FLOAT,
         f"query is {query.dtype}, key {key.dtype} and value {value.dtype}. Give them one float dtype: "
@@ -97,7 +100,7 @@ def packed_sequences(name: str, ends: Sequence[int], total: int) -> list[slice]:
 
 
 def joined(parts: Sequence[Value], axis: int, length: int) -> Value:
-    """Sequences one after the other, and zeros for the rest of the axis."""
+    """Sequences concatenated along an axis, and padded with zeros to `length`."""
     whole = graph.concatenate(parts, axis)
     if whole.shape[axis] == length:
         return whole

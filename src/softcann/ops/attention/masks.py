@@ -17,6 +17,8 @@ _MASK_DTYPES = named("bool int8 uint8")
 
 
 class SparseMode(IntEnum):
+    """The values of CANN's `sparseMode`."""
+
     DEFAULT = 0
     ALL_MASK = 1
     LEFT_UP_CAUSAL = 2
@@ -37,7 +39,10 @@ PATTERN_SHAPES = {
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """Query i sees the keys from i + `first` to i + `last`, but for those where `tensor` is set."""
+    """An attention mask: a band of visible keys, and perhaps a tensor that hides more.
+
+    Query i sees the keys from i + `first` to i + `last`, except where `tensor` is set.
+    """
 
     tensor: Value | None = None  # in the shape of the scores
     first: float = -math.inf
@@ -89,7 +94,7 @@ class Sparsity:
         return None if self.mode in PATTERN_SHAPES else self.tensor
 
     def mask(self, tensor: Value | None, scores: Shape, prefixes: tuple[int, ...] = ()) -> Mask:
-        """For scores of this shape. `tensor` is their part of `whole_tensor`."""
+        """The mask for scores of this shape. `tensor` is their part of `whole_tensor`."""
         *_, queries, keys = scores
         shift = keys - queries  # from the upper left diagonal to the lower right one
         match self.mode if self.tensor is not None else None:

@@ -30,7 +30,7 @@ _ALL = slice(None)
 
 
 class Rows(NamedTuple):
-    """Attention, with each row's largest score and its sum of exponentials."""
+    """Attention's output, with each row's largest score and its sum of exponentials."""
 
     output: Value
     peak: Value
@@ -38,7 +38,7 @@ class Rows(NamedTuple):
 
 
 class _Tile(NamedTuple):
-    """One block of the scores, as the keys that index the queries, the keys and the scores."""
+    """One block of the scores, as slices into the queries, the keys and the scores."""
 
     queries: Block
     keys: Block
@@ -46,7 +46,7 @@ class _Tile(NamedTuple):
 
 
 def _normalised(x: Value, total: Value) -> Value:
-    """A row whose keys are all hidden has the total 0, and gives zeros."""
+    """Each row divided by its total. A row whose keys are all hidden has the total 0, and gives zeros."""
     return x * graph.where(total == 0, 0, 1 / total)
 
 
@@ -102,7 +102,7 @@ class Attention:
 
     @property
     def _is_one_token(self) -> bool:
-        """Whether the kernel for one query serves. A new key length then costs one pass's planning."""
+        """Whether the fused kernel for one query applies. Being one pass, it is quick to plan."""
         (*_, queries, features), keys = self.query.shape, self.key.shape[3]
         return (
             queries == 1

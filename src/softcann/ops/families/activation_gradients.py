@@ -12,8 +12,7 @@ from softcann.ops.families.activations import (
     mish_gate,
     per_channel,
 )
-from softcann.ops.operator import Scalar, elementwise, operator
-from softcann.views import Layout
+from softcann.ops.operator import Outputs, Scalar, elementwise, operator
 
 _GELU_LINEAR = math.sqrt(8 / math.pi)  # the tanh formula is x * sigmoid(linear * x + cubic * x^3)
 _GELU_CUBIC = _GELU_LINEAR * 0.044715
@@ -48,7 +47,10 @@ def fast_gelu_gradient(gradient: Value, x: Value) -> Value:
 
 @elementwise("GeluBackward", floats=True)
 def gelu_tanh_gradient(gradient: Value, x: Value) -> Value:
-    """Unlike PyTorch, it is always the tanh formula's, as Gelu is."""
+    """The gradient of Gelu.
+
+    Unlike PyTorch, it is always the tanh formula's, as Gelu is.
+    """
     x = graph.minimum(graph.maximum(x, -30), 30)  # the slope is 0 or 1 by then, and the cube stays finite
     cubic = x * x * _GELU_CUBIC
     return gradient * _gated_slope(x * (cubic + _GELU_LINEAR), x * (cubic * 3 + _GELU_LINEAR))
@@ -77,9 +79,7 @@ def leaky_relu_gradient(gradient: Value, x: Value, slope: Value, is_result: bool
 
 
 @operator("PreluBackward")
-def prelu_gradients(
-    gradient: Value, x: Value, weight: Value, *, outputs: tuple[Layout | None, ...]
-) -> tuple[Value, Value]:
+def prelu_gradients(gradient: Value, x: Value, weight: Value, *, outputs: Outputs) -> tuple[Value, Value]:
     expect_shape("gradOutput", gradient, x.shape)
     slope = per_channel(weight, x)
     shared = [axis for axis, length in enumerate(slope.shape) if length == 1]
@@ -120,7 +120,10 @@ def _hardswish_slope(x: Value, is_outside: Value) -> Value:
 
 @elementwise("HardswishBackward", floats=True)
 def hardswish_gradient(gradient: Value, x: Value) -> Value:
-    """Unlike PyTorch, the slope at -3 and at 3 is the parabola's. HardswishBackwardV2 has 0 and 1."""
+    """The gradient of Hardswish.
+
+    Unlike PyTorch, the slope at -3 and at 3 is the parabola's. HardswishBackwardV2 has 0 and 1.
+    """
     return gradient * _hardswish_slope(x, abs(x) > 3)
 
 

@@ -34,7 +34,10 @@ def gelu(x: Value, approximate: int) -> Value:
 
 @elementwise("Gelu", floats=True)
 def gelu_tanh(x: Value) -> Value:
-    """Unlike PyTorch, it always uses the tanh formula, which is up to 5e-4 from the one with erf."""
+    """Gelu by the tanh approximation.
+
+    Unlike PyTorch, it always uses the tanh formula, which is up to 5e-4 from the one with erf.
+    """
     return gelu(x, approximate=1)
 
 
@@ -59,7 +62,7 @@ def leaky_relu(x: Value, slope: Value) -> Value:
 
 
 def per_channel(weight: Value, x: Value) -> Value:
-    """Prelu's weights, of any shape, laid along x's dim 1."""
+    """Prelu's weights, of any shape, reshaped to broadcast along x's dim 1."""
     channels = x.shape[1] if x.ndim > 1 else 1
     expect(
         weight.size in (1, channels),
@@ -139,5 +142,8 @@ def log_sigmoid(x: Value) -> Value:
 
 @elementwise("LogSigmoidForward", floats=True)
 def log_sigmoid_with_buffer(x: Value) -> tuple[Value, None]:
-    """Unlike PyTorch on a CPU, it leaves `buffer` unwritten, and the gradient does not read it."""
+    """LogSigmoid, with the buffer that PyTorch's signature has.
+
+    Unlike PyTorch on a CPU, it leaves `buffer` unwritten, and the gradient does not read it.
+    """
     return log_sigmoid(x), None

@@ -40,7 +40,11 @@ def _given(x: Value, indices: list[Value]) -> dict[int, Value]:
 
 
 def _arranged(x: Value, given: dict[int, Value]) -> tuple[Value, dict[int, Value], Shape]:
-    """`x` with a dim of 1 for each dim of the indices, the indices to gather by, and the result's shape."""
+    """Prepare NumPy-style indexing as a gather.
+
+    Returns `x` with a dim of 1 inserted for each dim of the indices, the indices by axis, and the result's
+    shape.
+    """
     common = broadcast_shape(*(index.shape for index in given.values()))
     are_adjacent = max(given) - min(given) < len(given)
     at = min(given) if are_adjacent else 0
@@ -94,7 +98,7 @@ def _write_masked(x: Array, values: Array, *indices: Array, places: Sequence[int
 
 @operator("Index")
 def index(x: Value, indices: list[Value], *, out: Layout | None) -> Value:
-    """An empty vector among the indices stands for a whole dim."""
+    """`x[indices]`. An empty vector among the indices stands for a whole dim."""
     if out and not out.size and not all(each.size for each in indices):
         return graph.zeros(out.shape, x.dtype)
     x = with_a_dim(x)
@@ -109,7 +113,10 @@ def index(x: Value, indices: list[Value], *, out: Layout | None) -> Value:
 
 @operator("IndexPutImpl")
 def index_put(x: Value, indices: list[Value], values: Value, accumulate: bool, unsafe: bool) -> Value:
-    """Indices are checked whatever `unsafe` says. Of two values for one element, the later wins."""
+    """`x[indices] = values`, or `+=`. Of two values for one element, the later wins.
+
+    Indices are checked whatever `unsafe` says.
+    """
     base = with_a_dim(x)
     given = _given(base, indices)
     if _has_mask(given):

@@ -1,4 +1,4 @@
-"""Addition, multiplication and their kin."""
+"""Addition, subtraction, multiplication, interpolation and signs."""
 
 from softcann import graph
 from softcann.dtypes import bfloat16, bool_
@@ -17,7 +17,7 @@ def as_chip_takes(operand: Value) -> Value:
 
 
 def as_factor(operand: Value) -> Value:
-    """The same for Muls, Divs and the Foreach operators, which keep a scalar for bfloat16 in float32."""
+    """`as_chip_takes` for Muls, Divs and the Foreach operators, which keep bfloat16's scalar in float32."""
     return operand if operand.dtype is bfloat16 else as_chip_takes(operand)
 
 
@@ -36,7 +36,10 @@ def add(x: Value, y: Value, alpha: Scalar) -> Value:
 
 @elementwise("Sub", "Subs", "InplaceSub", "InplaceSubs", "ForeachSubListV2")
 def subtract(x: Value, y: Value, alpha: Scalar) -> Value:
-    """Unlike PyTorch, it takes bools, and gives whether they differ."""
+    """`x - alpha * y`.
+
+    Unlike PyTorch, it takes bools, and gives whether they differ.
+    """
     return as_chip_takes(x) - scaled(as_chip_takes(y), alpha)
 
 
@@ -67,7 +70,7 @@ def add_quotient(x: Value, dividend: Value, divisor: Value, value: Scalar) -> Va
 
 @elementwise("Lerp", "Lerps", "InplaceLerp", "InplaceLerps", "ForeachLerpList", "ForeachLerpScalar")
 def lerp(start: Value, end: Value, weight: Value) -> Value:
-    """It starts from the nearer end, so the weights 0 and 1 are exact."""
+    """Linear interpolation. It starts from the nearer end, so the weights 0 and 1 are exact."""
     is_near_start = abs(weight) < 0.5
     step = graph.where(is_near_start, weight, weight - 1) * (end - start)
     return graph.where(is_near_start, start, end) + step
@@ -92,7 +95,7 @@ def magnitude(x: Value) -> Value:
 
 @operator("Sign", "ForeachSign")
 def sign(x: Value) -> Value:
-    """NaN gives 0. A complex number is divided by its magnitude."""
+    """-1, 0 or 1, with 0 for NaN. A complex number is divided by its magnitude."""
     if x.dtype.part:
         return graph.where(x == 0, 0, x / magnitude(x))
     return x if x.dtype is bool_ else (x > 0).converted(x.widened().dtype).labelled(x.dtype) - (x < 0)

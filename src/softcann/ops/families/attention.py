@@ -24,7 +24,7 @@ _STATISTIC_COPIES = 8  # a row's maximum and its sum each fill 32 bytes
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Forward:
-    """The arguments of every version."""
+    """The arguments of every version of the forward pass."""
 
     query: Value
     key: Value
@@ -55,6 +55,8 @@ class Forward:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Backward(Forward):
+    """The arguments of every version of the gradient."""
+
     dy: Value
     softmax_max: Value | None = None
     softmax_sum: Value | None = None
@@ -89,7 +91,7 @@ def _spans(call: Forward, queries: int, keys: int) -> list[tuple[slice, slice]]:
 
 
 def _dropout(call: Forward, count: int) -> Value | None:
-    """The factor of each of all the scores, in row-major order."""
+    """Dropout's factor for each of `count` scores, in row-major order; None if nothing is dropped."""
     expect(0 < call.keep_prob <= 1, f"keepProb is {call.keep_prob}; expected more than 0 and at most 1.")
     if call.keep_prob == 1:
         return None
@@ -158,6 +160,7 @@ def _is_by_sequence(call: Forward) -> bool:
 
 
 def _written_statistic(call: Forward, parts: Sequence[Value], queries: int) -> Value:
+    """The rows' largest scores or sums, from each sequence's, in the layout of CANN's output."""
     if _is_by_sequence(call):
         flat = layouts.joined([part.reshape([part.size]) for part in parts], 0, queries * call.head_num)
         column = flat.reshape((queries, call.head_num, 1))
@@ -167,6 +170,7 @@ def _written_statistic(call: Forward, parts: Sequence[Value], queries: int) -> V
 
 
 def _read_statistic(call: Forward, name: str, x: Value, query: Value, rows: slice) -> Value:
+    """One sequence's part of what `_written_statistic` wrote, with five axes."""
     (batch, key_heads, group, queries, _), heads = query.shape, call.head_num
     expect_shape(
         name, x, (*((queries, heads) if call.is_packed else (batch, heads, queries)), _STATISTIC_COPIES)
@@ -187,7 +191,7 @@ def _result(call: Forward, parts: Sequence[Value], like: Value) -> Value:
     aliases=_ALIASES,
 )
 def flash_attention(call: Forward) -> tuple[Value | None, ...]:
-    """Each row's largest score, its sum of exponentials, an output that CANN leaves unused, and attention.
+    """Attention for training: each row's largest score and sum of exponentials, nothing, and the output.
 
     Unlike PyTorch, true in the mask hides a key, and by default `pse` is added before the scale is applied.
     """

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -26,7 +27,10 @@ def _areas(sizes: Sequence[np.ndarray], dtype: DType) -> Value:
 
 
 def _divided(x: Value, lengths: Shape, slides: Slides, counts_padding: bool, divisor: int) -> Value:
-    """One value for each window, over its divisor. What hangs over the padding's end never counts."""
+    """Each window's value divided by `divisor`, or else by its count of elements.
+
+    What hangs over the padding's end never counts.
+    """
     if divisor:
         return x / divisor
     sizes = []
@@ -38,7 +42,7 @@ def _divided(x: Value, lengths: Shape, slides: Slides, counts_padding: bool, div
 
 
 def _on_matrix_unit(x: Value, cube_math_type: int) -> Value:
-    """The older chips average in two dimensions by a convolution."""
+    """The input as the chip narrows it: the older chips pool in two dims by a convolution."""
     return narrowed(x, x, cube_math_type)[0] if is_chip("910A 310P 610Lite") else x
 
 
@@ -139,19 +143,16 @@ def _adaptive_sum(x: Value, counts: Shape) -> Value:
 def adaptive_average_pool(x: Value, counts: Integers, *, rank: int = 3) -> Value:
     expect_planes("self", x, rank)
     counts, wide = per_axis("outputSize", counts, rank, 0), x.widened()
-    return (_adaptive_sum(wide, counts) / _adaptive_areas(x.shape[-rank:], counts, wide.dtype)).labelled(
-        x.dtype
-    )
-
-
-@operator("AdaptiveAvgPool2d")
-def adaptive_average_pool_2d(x: Value, counts: Integers) -> Value:
-    return adaptive_average_pool(x, counts, rank=2)
+    means = _adaptive_sum(wide, counts) / _adaptive_areas(x.shape[-rank:], counts, wide.dtype)
+    return means.labelled(x.dtype)
 
 
 @operator("AdaptiveAvgPool3dBackward")
 def adaptive_average_pool_backward(gradient: Value, x: Value, *, rank: int = 3) -> Value:
-    """The windows that hold an element are its own window, when pooling from the output's size back."""
+    """The gradient of adaptive average pooling, as a pooling from the output's size to the input's.
+
+    The windows that hold an element are exactly that element's window in the reverse pooling.
+    """
     expect_planes("self", x, rank)
     expect_planes("gradOutput", gradient, rank)
     expect_shape("gradOutput", gradient, (*x.shape[:-rank], *gradient.shape[-rank:]))
@@ -160,6 +161,5 @@ def adaptive_average_pool_backward(gradient: Value, x: Value, *, rank: int = 3) 
     return _adaptive_sum(shares, lengths).labelled(gradient.dtype)
 
 
-@operator("AdaptiveAvgPool2dBackward")
-def adaptive_average_pool_2d_backward(gradient: Value, x: Value) -> Value:
-    return adaptive_average_pool_backward(gradient, x, rank=2)
+operator("AdaptiveAvgPool2d")(partial(adaptive_average_pool, rank=2))
+operator("AdaptiveAvgPool2dBackward")(partial(adaptive_average_pool_backward, rank=2))

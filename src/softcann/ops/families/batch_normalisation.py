@@ -4,20 +4,19 @@ from softcann import graph
 from softcann.dtypes import float32
 from softcann.graph import Value
 from softcann.ops.checks import expect, expect_shape, is_chip
+from softcann.ops.families.arithmetic import BEFORE_950
 from softcann.ops.families.normalisation import Results, affine, saved, total, wanted
 from softcann.ops.families.reductions import count_along, moments
 from softcann.ops.operator import Outputs, operator
 from softcann.views import Format
 
-_BEFORE_950 = "910A 310P 610Lite 910B"
-
 
 class _Channels:
-    """Where an input has its channels: in dim 1, or from the 950 on in the last dim if its format says so."""
+    """The channel axis of an input: dim 1, or on the 950 the last dim if its format says so."""
 
     def __init__(self, x: Value) -> None:
         expect(x.ndim >= 2, f"input has shape {list(x.shape)}; expected (N, C, ...).")
-        is_last = x.load and x.load.layout.format in (Format.NHWC, Format.NDHWC) and not is_chip(_BEFORE_950)
+        is_last = x.load and x.load.layout.format in (Format.NHWC, Format.NDHWC) and not is_chip(BEFORE_950)
         axis = x.ndim - 1 if is_last else 1
         self.others = tuple(each for each in range(x.ndim) if each != axis)
         self.vector_shape, self.population = (x.shape[axis],), count_along(x, self.others)
@@ -64,7 +63,7 @@ def batch_norm(
     momentum: Value,
     epsilon: Value,
 ) -> Results:
-    """Only training writes the running and the saved statistics.
+    """Batch normalisation. Only training writes the running and the saved statistics.
 
     Unlike PyTorch, it saves the variance in saveInvstd on chips before the 950.
     """
@@ -78,19 +77,20 @@ def batch_norm(
     updated = (
         _running(channels, running, mean, variance, channels.population, momentum) if x.size else (None, None)
     )
-    kept = channels.vectors(*saved(x, mean, variance if is_chip(_BEFORE_950) else rstd))
+    kept = channels.vectors(*saved(x, mean, variance if is_chip(BEFORE_950) else rstd))
     return *updated, _normalised(x, weight, bias, mean, rstd), *kept
 
 
 def _input_gradient(
     gradient: Value, centred: Value, rstd: Value, weight: Value, sums: tuple[Value, ...], count: Value | int
 ) -> Value:
-    """`sums` are those of the gradient, and of its product with the centred input."""
+    """The input's gradient in training. `sums` are those of `_sums`."""
     shift, slope = (sums[0] / count).stored(), (sums[1] / count * rstd * rstd).stored()
     return (gradient - shift - centred * slope) * (rstd * weight).stored()
 
 
 def _sums(gradient: Value, centred: Value, channels: _Channels) -> tuple[Value, ...]:
+    """For each channel, the sum of the gradient, and of its product with the centred input."""
     expect_shape("gradOut", gradient, centred.shape)
     return tuple(
         graph.sum(each, channels.others).stored() for each in (gradient.widened(), gradient * centred)
@@ -112,11 +112,14 @@ def batch_norm_backward(
     *,
     outputs: Outputs,
 ) -> Results:
-    """Unlike PyTorch, it takes saveInvstd for the variance on chips before the 950."""
+    """The gradients of the input, the weight and the bias.
+
+    Unlike PyTorch, it takes saveInvstd for the variance on chips before the 950.
+    """
     channels = _Channels(x)
     centred = x - channels.spread(*(("saveMean", mean) if training else ("runningMean", running_mean)))
     spread = channels.spread(*(("saveInvstd", rstd) if training else ("runningVar", running_variance)), 1)
-    rstd = spread if training and not is_chip(_BEFORE_950) else graph.rsqrt(spread + epsilon)
+    rstd = spread if training and not is_chip(BEFORE_950) else graph.rsqrt(spread + epsilon)
     weight, sums = channels.spread("weight", weight, 1), _sums(gradient, centred, channels)
     if training:
         for_x = _input_gradient(gradient, centred, rstd, weight, sums, channels.population)
@@ -165,7 +168,7 @@ def pooled_statistics(
 def normalise(
     x: Value, weight: Value | None, bias: Value | None, mean: Value, rstd: Value, epsilon: Value
 ) -> Value:
-    """invstd already includes eps."""
+    """Normalise with given statistics. `invstd` already includes `eps`."""
     channels = _Channels(x)
     return _normalised(x, weight, bias, channels.spread("mean", mean), channels.spread("invstd", rstd))
 

@@ -7,6 +7,7 @@ from softcann import graph
 from softcann.dtypes import bool_, float64, int64
 from softcann.graph import Value
 from softcann.ops.checks import expect, expect_shape, fitted
+from softcann.ops.families.indexing import with_a_dim
 from softcann.ops.families.losses import MEAN, NONE, SUM, reduced
 from softcann.ops.families.searching import insertion_places
 from softcann.ops.families.softmax import log_softmax
@@ -15,7 +16,7 @@ from softcann.ops.operator import Outputs, operator
 
 
 def _targets(x: Value, target: Value, weight: Value, ignored: Value) -> tuple[int, Value, Value, Value]:
-    """The axis of the classes; and in x's rank each target's class, its weight, and whether it counts."""
+    """The class axis, and in x's rank each target's class, its weight, and whether it counts."""
     expect(x.ndim, "self has no dims; expected (C) or (N, C, ...).")
     axis = min(x.ndim - 1, 1)
     expect_shape("weight", weight, (x.shape[axis],))
@@ -33,7 +34,10 @@ def _targets(x: Value, target: Value, weight: Value, ignored: Value) -> tuple[in
 def negative_log_likelihood(
     x: Value, target: Value, weight: Value, reduction: int, ignored: Value, *, outputs: Outputs
 ) -> tuple[Value, Value]:
-    """Unlike PyTorch, it needs a weight."""
+    """The loss, and the total weight of the targets that count.
+
+    Unlike PyTorch, it needs a weight.
+    """
     axis, classes, weights, counts = _targets(x, target, weight, ignored)
     losses = graph.where(counts, -graph.gather(x, {axis: classes}) * weights, 0).squeeze([axis])
     total_weight = reduced(weights, SUM, None)
@@ -92,10 +96,13 @@ def _hinge_sums(scores: Value, picked: Value) -> Value:
 
 @operator("MultilabelMarginLoss")
 def multilabel_margin(x: Value, target: Value, reduction: int, *, outputs: Outputs) -> tuple[Value, Value]:
-    """A row of `target` lists its classes, up to the first -1."""
+    """The multi-label hinge loss, and which classes are targets.
+
+    A row of `target` lists its classes, up to the first -1.
+    """
     expect(x.ndim <= 2, f"self has shape {list(x.shape)}; expected (C) or (N, C).")
-    scores = x.reshape(x.shape or (1,))
-    listed = target.reshape(target.shape or (1,))
+    scores = with_a_dim(x)
+    listed = with_a_dim(target)
     expect_shape("target", listed, scores.shape)
     axis, count = scores.ndim - 1, scores.shape[-1]
     graph.require(

@@ -30,7 +30,7 @@ def rounded_for(x: Value, scalar: Value) -> Value:
 
 
 def _as_tensor(scalar: Value) -> Value:
-    """A scalar that promotes by its dtype."""
+    """A scalar as a 0-d tensor, so that its own dtype takes part in promotion."""
     return scalar[None].reshape(())
 
 
@@ -52,7 +52,7 @@ def _kept_unless_near(x: Value, scalar: Value) -> Value:
 
 
 def _declare(name: str, relation: Relation, prepared: Relation = rounded_for, doc: str | None = None) -> None:
-    """A comparison's four forms. `prepared` gives the scalar that is compared."""
+    """Declare a comparison's tensor, scalar and in-place forms. `prepared` converts the scalar."""
 
     @elementwise(f"{name}Tensor", f"Inplace{name}Tensor", zero_dim_is_scalar_on="950")
     def of_tensors(x: Value, y: Value) -> Value:
@@ -78,7 +78,10 @@ _declare("Ge", python.ge, _kept_unless_near, _UNROUNDED)
 
 @elementwise("Equal")
 def all_equal(x: Value, y: Value, *, out: Layout | None) -> Value:
-    """Unlike PyTorch, it writes its answer into a bool tensor of one element."""
+    """Whether two tensors have the same shape and elements.
+
+    Unlike PyTorch, it writes its answer into a bool tensor of one element.
+    """
     if x.shape != y.shape:
         return fitted(graph.full((1,), False, bool_), out)
     return fitted(graph.all(x == y, range(x.ndim)).reshape((1,)), out)

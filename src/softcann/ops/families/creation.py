@@ -12,7 +12,7 @@ from softcann.views import Layout
 
 @operator("Arange", "Range")
 def arange(start: Value, end: Value, step: Value, *, out: Layout | None) -> Value:
-    """As many elements as `out` has. They are computed in 64 bits, and rounded once."""
+    """`start + i * step` for each element of `out`, computed in 64 bits and rounded once."""
     out = given_output(out)
     start, end, step = (
         each.converted(int64 if out.dtype.is_integer else float64) for each in (start, end, step)
@@ -26,7 +26,7 @@ def arange(start: Value, end: Value, step: Value, *, out: Layout | None) -> Valu
 
 
 def _evenly_spaced(start: Value, end: Value, steps: int) -> Value:
-    """In float64. Each half counts from its own end, so that both ends are exact."""
+    """`steps` float64 values from start to end. Each half counts from its own end, so both are exact."""
     expect(steps >= 0, f"steps is {steps}. Pass 0 or more.")
     start, end, at = start.converted(float64), end.converted(float64), graph.arange(steps, float64)
     if steps == 1:
@@ -56,7 +56,7 @@ def eye(rows: int, columns: int, *, out: Layout | None) -> Value:
 
 
 def _with_diagonal(x: Value, fill: Value, blocks: int = 1, first_row: int = 0) -> Value:
-    """With a diagonal set in each of some blocks of rows, which have one row between them."""
+    """`x` with its diagonal filled, in each of some blocks of rows that lie one row apart."""
     length = min(x.shape[0] - first_row, *x.shape[1:])
     steps = [{0: length + 1}, dict.fromkeys(range(x.ndim), 1)]
     return graph.updated(x, lambda whole: whole.affine_view((blocks, length), steps, {0: first_row}), fill)
@@ -76,7 +76,7 @@ def fill_diagonal(x: Value, fill: Value, wrap: bool) -> Value:
 
 @operator("OneHot")
 def one_hot(x: Value, classes: int, on: Value, off: Value, axis: int) -> Value:
-    """Only the first elements of `onValue` and `offValue` are used.
+    """One-hot codes of the classes in `x`. Only the first elements of `onValue` and `offValue` are used.
 
     Unlike PyTorch, it takes a class that is out of range, and gives it `offValue` everywhere.
     """

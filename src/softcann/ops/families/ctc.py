@@ -115,7 +115,7 @@ def _checked(log_probs: Value, targets: Value, batch: _Batch) -> tuple[Value, Va
 
 
 def _table_shape(log_probs: Value, target_lengths: Lengths, given: Shape) -> Shape:
-    """That of log alpha, whose last dim a caller may pad."""
+    """The shape of log alpha, whose last dim a caller may pad."""
     return log_probs.shape[1], log_probs.shape[0], max((2 * max(target_lengths, default=0) + 1, *given[2:]))
 
 
@@ -130,7 +130,7 @@ def ctc_loss(
     *,
     outputs: Outputs,
 ) -> tuple[Value, Value]:
-    """zeroInfinity gives a target that no path spells the loss 0, and no gradient."""
+    """The losses and log alpha. With `zeroInfinity`, an impossible target has the loss 0 and no gradient."""
     batch = _Batch(input_lengths, target_lengths, blank)
     log_probs, targets = _checked(log_probs, targets, batch)
     shape = _table_shape(log_probs, target_lengths, outputs[1].shape if outputs[1] else ())

@@ -12,7 +12,7 @@ from softcann.ops.operator import elementwise
 
 
 def countable(x: Value) -> Value:
-    """The same, or uint8 for a bool."""
+    """A value that integer arithmetic takes: a bool as uint8, and any other as it is."""
     return x.converted(uint8) if x.dtype is bool_ else x
 
 
@@ -64,7 +64,9 @@ def floor_divide(x: Value, y: Value) -> Value:
 
 @elementwise("DivMod", "DivMods", "InplaceDivMod", "InplaceDivMods")
 def divide_in_mode(x: Value, y: Value, mode: int) -> Value:
-    """Unlike PyTorch, chips before the 950 compute float64 and integers in float32 in modes 0 and 1.
+    """Division that is true (mode 0), truncated (1) or floored (2).
+
+    Unlike PyTorch, chips before the 950 compute float64 and integers in float32 in modes 0 and 1.
 
     The 910B keeps int32 exact.
     """

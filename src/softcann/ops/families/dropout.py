@@ -32,7 +32,7 @@ def _is_kept(mask: Value, shape: Shape) -> Value:
 
 @operator("DropoutGenMask")
 def new_mask(shape: Shape, p: Value, seed: Value, offset: Value, *, out: Layout | None) -> Value:
-    """`prob` is the chance of dropping."""
+    """A random mask for a shape, in which each element is dropped with the probability `prob`."""
     expect(min(shape, default=0) >= 0, f"shape is {list(shape)}; expected no negative dim.")
     require_probability(p, "prob")
     keeps = unit_uniform((_mask_bytes(shape), 8), seed, offset) >= p
@@ -44,14 +44,14 @@ def new_mask(shape: Shape, p: Value, seed: Value, offset: Value, *, out: Layout 
 def new_mask_for(
     shape: Shape, p: Value, seed: Value, offset: Value, dtype: DType, *, out: Layout | None
 ) -> Value:
-    """`prob` is rounded to a dtype first."""
+    """`new_mask`, with `prob` rounded to a dtype first."""
     require_probability(p, "prob")
     return new_mask(shape, p.converted(dtype), seed, offset, out=out)
 
 
 @operator("DropoutDoMask")
 def apply_mask(x: Value, mask: Value, p: Value) -> Value:
-    """A `prob` of 0 keeps everything and one of 1 drops everything, whatever the mask."""
+    """Drop by a mask, and scale up the rest. A `prob` of 0 keeps all and 1 drops all, whatever the mask."""
     require_probability(p, "prob")
     return graph.where((_is_kept(mask, x.shape) | (p == 0)) & (p < 1), x * (1 / (1 - p)), 0)
 

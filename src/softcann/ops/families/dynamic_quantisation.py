@@ -55,8 +55,10 @@ def _smoothed(x: Value, factors: Value | None, group_ends: Value | None, axis: i
     )
 
 
-def _quantise(x: Value, dtype: DType, axes: list[int], is_symmetric: bool, largest: float = 0) -> Quantised:
-    """Scale each line along `axes` to fill the dtype's range. int32 stands for int4 in words."""
+def _quantise(
+    x: Value, dtype: DType, axes: list[int], *, is_symmetric: bool, largest: float = 0
+) -> Quantised:
+    """Quantise each line along `axes` to fill the dtype's range. int32 stands for int4 packed in words."""
     narrow = int4 if dtype is int32 else dtype
     expect(
         narrow in _RANGES, f"yOut is {dtype}; expected int8, int4, int32 for packed int4, or an 8-bit float."
@@ -90,14 +92,16 @@ def _expect_rows(x: Value) -> None:
 @operator("DynamicQuant")
 def dynamic_quant(x: Value, factors: Value | None, *, out: Layout | None) -> tuple[Value, Value]:
     _expect_rows(x)
-    return _quantise(_smoothed(x, factors, None, -1), int8 if out is None else out.dtype, [-1], True)[:2]
+    return _quantise(
+        _smoothed(x, factors, None, -1), int8 if out is None else out.dtype, [-1], is_symmetric=True
+    )[:2]
 
 
 @operator("DynamicQuantV2")
 def dynamic_quant_v2(
     x: Value, factors: Value | None, group_ends: Value | None, dtype_number: int, *, outputs: Outputs
 ) -> Quantised:
-    """It is asymmetric if there is an `offsetOut`."""
+    """Quantise each row: asymmetrically if there is an `offsetOut`."""
     is_symmetric = outputs[2] is None
     expect(
         is_symmetric or not is_chip("910A 310P"), "this chip quantises only symmetrically. Pass no offsetOut."
@@ -154,7 +158,7 @@ def dynamic_quant_v4(
     )
     expect(0 <= largest <= _RANGES[hifloat8][1], f"dstTypeMax is {largest}; expected 0 to 32768.")
     smoothed = _smoothed(x, factors, group_ends, -2 if mode == "perchannel" else -1)
-    codes, scale, offset = _quantise(smoothed, dtype, axes, is_symmetric, largest)
+    codes, scale, offset = _quantise(smoothed, dtype, axes, is_symmetric=is_symmetric, largest=largest)
     shape = scale.shape or (1,)
     return codes, scale.reshape(shape), None if offset is None else offset.reshape(shape)
 

@@ -13,7 +13,7 @@ from softcann.ops.operator import elementwise
 
 
 def _declare(name: str, function: Callable[[Operand], Value], *others: str) -> Callable[[Value], Value]:
-    """A function of one float as an operator, its in-place form and any others."""
+    """Declare a function of one float as an operator, its in-place form and any others."""
 
     @elementwise(name, f"Inplace{name}", *others, floats=True)
     def body(x: Value) -> Value:
@@ -87,7 +87,7 @@ def log_add_exp2(x: Value, y: Value) -> Value:
 
 @elementwise("Logit", floats=True)
 def logit(x: Value, eps: Value) -> Value:
-    """A negative `eps` means none."""
+    """`log(x / (1 - x))`, with `x` clamped to `eps` from each end unless `eps` is negative."""
     clamped = graph.where(x < eps, eps, graph.where(x > 1 - eps, 1 - eps, x))
     chance = graph.where(eps < 0, x, clamped)
     return graph.log(chance / (1 - chance))

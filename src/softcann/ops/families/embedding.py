@@ -11,8 +11,7 @@ from softcann.graph import Value
 from softcann.graph.calls import Array
 from softcann.ops.checks import expect, expect_shape
 from softcann.ops.families.searching import insertion_places
-from softcann.ops.operator import operator
-from softcann.views import Layout
+from softcann.ops.operator import Outputs, operator
 
 _SUM, _MEAN = 0, 1  # any other mode takes the maximum
 
@@ -29,7 +28,7 @@ def embedding(weight: Value, indices: Value) -> Value:
 
 @operator("EmbeddingDenseBackward")
 def embedding_backward(gradient: Value, indices: Value, rows: int, padding: int, by_frequency: bool) -> Value:
-    """No row is padding if `paddingIdx` is negative, as a signed number."""
+    """The table's gradient. A negative `paddingIdx`, read as a signed number, names no row."""
     expect(
         gradient.ndim and math.prod(gradient.shape[:-1]) == indices.size,
         f"grad has shape {list(gradient.shape)}; expected a row for each of {indices.size} indices.",
@@ -91,9 +90,12 @@ def embedding_bag(
     has_last_offset: bool,
     padding: int,
     *,
-    outputs: tuple[Layout | None, ...],
+    outputs: Outputs,
 ) -> tuple[Value, Value | None, Value, Value]:
-    """`scaleGradByFreq` and `sparse` concern only the gradient. An empty `offset2bag` is left alone."""
+    """The sum, mean or maximum of each bag of rows, with what its gradient needs.
+
+    `scaleGradByFreq` and `sparse` concern only the gradient. An empty `offset2bag` is left alone.
+    """
     expect(indices.ndim <= 1 and offsets.ndim <= 1, "indices and offsets must be vectors. Flatten them.")
     expect(offsets.size >= has_last_offset, "offsets is empty, so it has no last offset. Pass one.")
     expect(factors is None or mode == _SUM, f"perSampleWeights needs mode 0 (sum), not {mode}.")

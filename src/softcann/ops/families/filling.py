@@ -24,7 +24,7 @@ def one(x: Value) -> Value:
 
 @operator("InplaceFillScalar", overwrites=True)
 def fill(x: Value, value: Value) -> Value:
-    """The host converts the value, so no chip's rounding applies."""
+    """Fill with a scalar. The host converts it, so no chip's rounding applies."""
     is_promotable = value.dtype is x.dtype or value.dtype in _COMPLEX or not {x.dtype, value.dtype} & _UNMIXED
     expect(
         is_promotable or not current_chip().is_real,

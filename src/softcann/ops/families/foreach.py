@@ -1,4 +1,4 @@
-"""The Foreach operators whose arguments are not those of a plain operator. The others stand beside theirs.
+"""The Foreach operators that need a function of their own. The rest are declared with their plain forms.
 
 A V2 form takes its scalar as such, and the older form takes it in a tensor of one element.
 """
@@ -63,7 +63,7 @@ def subtract(x: Value, y: Value, alpha: Value) -> Value:
 
 
 def _declare_with_factors(name: str, function: Callable[[Value, Value, Value, Value], Value]) -> None:
-    """Addcmul or Addcdiv. Its ScalarList form takes the members' factors in one tensor."""
+    """Declare the Foreach forms of Addcmul or Addcdiv. ScalarList has the members' factors in one tensor."""
 
     @operator(f"Foreach{name}Scalar")
     def with_tensor(x: Value, first: Value, second: Value, factor: Value) -> Value:
@@ -97,7 +97,11 @@ def zero(x: Value) -> Value:
 
 @operator("ForeachRoundOffNumber", "ForeachRoundOffNumberV2")
 def round_in_mode(x: Value, mode: Value) -> Value:
-    """Modes: 2 floor, 3 ceil, 4 ties away from zero, 5 trunc, 6 to odd, 7 the fraction; else ties to even."""
+    """Round by a mode that is known only when the call runs.
+
+    2 is floor, 3 ceil, 4 ties away from zero, 5 trunc, 6 to odd and 7 the fraction. Any other is ties to
+    even.
+    """
     mode, whole, rest = single("roundMode", mode), rounding.trunc(x), rounding.fraction(x)
     if not is_inexact(x.dtype):
         return graph.where(mode == 7, rest, x)

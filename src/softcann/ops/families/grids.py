@@ -23,6 +23,8 @@ _ZEROS, _BORDER, _REFLECTION = range(3)
 
 
 class _Taps(NamedTuple):
+    """The inputs that each point reads along one dim."""
+
     source: Value
     is_inside: Value
     weight: Value
@@ -126,6 +128,7 @@ def _channel_axis(x: Value, rank: int, out: Layout | None) -> int:
 def sample(
     x: Value, grid: Value, mode: int, padding: int, aligns_corners: bool, *, rank: int, out: Layout | None
 ) -> Value:
+    """Interpolate `x` at each point of the grid."""
     channels = _channel_axis(x, rank, out)
     x = x.moveaxis(channels, -1)
     points = _Sampling(x, grid, rank, mode, padding, aligns_corners)
@@ -145,6 +148,7 @@ def sample_backward(
     rank: int,
     out: Layout | None,
 ) -> tuple[Value | None, Value | None]:
+    """The gradients of the input and the grid."""
     expect(len(wanted) == 2, f"outputMask has {len(wanted)} entries; expected 2.")
     channels = _channel_axis(x, rank, out)
     x = x.moveaxis(channels, -1)

@@ -19,7 +19,7 @@ _LAYOUTS = "BSH BSND BNSD TND NTD BNSD_BSND BSH_BNSD BSND_BNSD BSH_NBSD BSND_NBS
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Inference:
-    """The arguments of every version."""
+    """The arguments of every version of FusedInferAttentionScore."""
 
     query: Value
     key: list[Value]
@@ -54,7 +54,7 @@ class Inference:
 
 
 def _lengths(name: str, given: tuple[int, ...], count: int, most: int) -> tuple[int, ...]:
-    """One length serves every sequence."""
+    """A checked length for each of `count` sequences. One length serves them all; none means `most`."""
     expect_few_blocks(count)
     lengths = given[:count] if len(given) > 1 else (given or (most,)) * count
     expect(
@@ -75,6 +75,7 @@ def _queries(call: Inference, query: Value) -> list[Value]:
 
 
 def _paged(call: Inference, name: str, cache: Value, table: Value, count: int) -> Iterator[Value]:
+    """Each sequence's keys or values, gathered from a paged cache by its row of the block table."""
     pages = call.by_head(name, cache, "BSH" if cache.ndim == 3 else "BNSD")
     total, heads, size, features = pages.shape
     expect(size == call.block_size > 0, f"blockSize is {call.block_size}, but {name}'s blocks hold {size}.")

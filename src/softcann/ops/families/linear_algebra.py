@@ -23,6 +23,7 @@ def _matrices(x: Value, name: str = "self", *, square: bool = False) -> tuple[Sh
 
 
 def _checked(function: Callable[[Array], Any], x: Array) -> Any:
+    """A NumPy factorisation, whose failure becomes an AclnnError."""
     try:
         return function(x)
     except np.linalg.LinAlgError as error:
@@ -35,7 +36,7 @@ def _factors(function: Callable[[Array], Any], x: Value, *shapes: Shape) -> list
 
 @operator("Svd")
 def singular_values(x: Value, full: bool, with_vectors: bool) -> tuple[Value | None, ...]:
-    """input = u diag(sigma) v^T.
+    """The singular value decomposition: sigma, u and v, where input = u diag(sigma) v^T.
 
     Unlike PyTorch, it gives v untransposed, and sigma in the input's dtype even if that is complex.
     """
@@ -84,6 +85,7 @@ def log_determinant(x: Value) -> tuple[Value, ...]:
 
 
 def _substituted(right: Array, matrix: Array, upper: bool, has_unit_diagonal: bool) -> Array:
+    """The solution of a triangular system, by forward or back substitution in 64 bits."""
     solution = np.array(right, np.promote_types(right.dtype, np.float64))
     size = matrix.shape[-1]
     for row in reversed(range(size)) if upper else range(size):
@@ -105,9 +107,8 @@ def triangular_solve(
     right = right.broadcast_to((*batch, rows, columns))
     function = partial(_substituted, upper=upper != transposes, has_unit_diagonal=has_unit_diagonal)
     operands = [right, matrix.swapaxes(-2, -1) if transposes else matrix]
-    return graph.numpy_call(function, operands, right.dtype, right.shape), matrix.broadcast_to(
-        (*batch, size, size)
-    )
+    solution = graph.numpy_call(function, operands, right.dtype, right.shape)
+    return solution, matrix.broadcast_to((*batch, size, size))
 
 
 @operator("LinalgCross")

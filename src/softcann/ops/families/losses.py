@@ -23,6 +23,7 @@ def _divisor(shape: Shape, reduction: int, last_code: int) -> int:
 
 
 def reduced(losses: Value, reduction: int, out: Layout | None, last_code: int = SUM) -> Value:
+    """Losses as CANN's `reduction` code asks: unchanged, averaged or summed."""
     divisor = _divisor(losses.shape, reduction, last_code)
     if reduction == NONE:
         return losses
@@ -89,7 +90,7 @@ def soft_margin_backward(gradient: Value, x: Value, target: Value, reduction: in
 def cross_entropy(
     x: Value, target: Value, weight: Value | None, reduction: int, *, out: Layout | None
 ) -> Value:
-    """Each logarithm is at least -100.
+    """Binary cross entropy, with each logarithm clamped to at least -100.
 
     Unlike PyTorch, it gives NaN for a probability outside 0 to 1, and no error.
     """
@@ -132,14 +133,14 @@ def logit_cross_entropy_backward(
 
 
 def _distribution(target: Value, is_logarithm: bool) -> tuple[Value, Value]:
-    """The target's probabilities and their logarithms. That of 0 is given as 0, so that their product is."""
+    """The target's probabilities and their logarithms. log(0) is given as 0, so that 0 * log(0) is 0."""
     if is_logarithm:
         return graph.exp(target), target
     return target, graph.where(target == 0, 0, graph.log(target))
 
 
 def _summed_to(x: Value, shape: Shape) -> Value:
-    """The gradient of an operand with this shape, which was broadcast."""
+    """A gradient, summed over the dims along which an operand of this shape was broadcast."""
     padded = (1,) * (x.ndim - len(shape)) + shape
     axes = [axis for axis, length in enumerate(padded) if length != x.shape[axis]]
     return graph.sum(x, axes).reshape(shape) if axes else x.reshape(shape)
@@ -163,7 +164,7 @@ def divergence_backward(
 def divergence_target_backward(
     gradient: Value, x: Value, target: Value, reduction: int, is_logarithm: bool
 ) -> Value:
-    """A probability of 0 gets NaN."""
+    """The gradient for the target. A probability of 0 gets NaN."""
     probability, logarithm = _distribution(target, is_logarithm)
     slopes = logarithm - x + 1
     slopes = slopes * probability if is_logarithm else graph.where(target == 0, math.nan, slopes)

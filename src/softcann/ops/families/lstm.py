@@ -27,39 +27,59 @@ def _projected(x: Array, weight: Array) -> Array:
 
 
 def _steps(
-    x: Array, sizes: Array, hidden: Array, cell: Array, of_input: Array, of_hidden: Array, *biases: Array
+    x: Array,
+    sizes: Array,
+    hidden: Array,
+    cell: Array,
+    input_weight: Array,
+    hidden_weight: Array,
+    *biases: Array,
 ) -> tuple[Array, ...]:
     """The tensors of `_SAVED`, for one direction of one layer."""
     saved = np.zeros((len(_SAVED), len(x), *cell.shape), x.dtype)
-    projected, recurrent, width = _projected(x, of_input.T) + sum(biases), of_hidden.T.copy(), cell.shape[1]
+    projected, recurrent, width = (
+        _projected(x, input_weight.T) + sum(biases),
+        hidden_weight.T.copy(),
+        cell.shape[1],
+    )
     for step, size in enumerate(sizes.tolist()):
         gates = (projected[step, :size] + hidden[:size] @ recurrent).reshape(size, 4, width).swapaxes(0, 1)
-        admitted, kept, _, shown = 1 / (1 + np.exp(-gates))
+        input_gate, forget_gate, _, output_gate = 1 / (1 + np.exp(-gates))
         candidate = np.tanh(gates[2])
-        new_cell = kept * cell[:size] + admitted * candidate
-        squashed = np.tanh(new_cell)
+        new_cell = forget_gate * cell[:size] + input_gate * candidate
+        tanh_cell = np.tanh(new_cell)
         saved[_HIDDEN, step], saved[_CELL, step] = hidden, cell
-        saved[:, step, :size] = admitted, candidate, kept, shown, shown * squashed, new_cell, squashed
+        saved[:, step, :size] = (
+            input_gate,
+            candidate,
+            forget_gate,
+            output_gate,
+            output_gate * tanh_cell,
+            new_cell,
+            tanh_cell,
+        )
         hidden, cell = saved[_HIDDEN, step], saved[_CELL, step]
     return tuple(saved)
 
 
 def _steps_backward(*arrays: Array) -> tuple[Array, ...]:
     """The gradients of the input, the first hidden state and cell, both weights, and either bias."""
-    x, first_hidden, first_cell, of_input, of_hidden, sizes, dy, last_dh, last_dc, *saved = arrays
-    admitted, candidate, kept, shown, hidden, cells, squashed = saved
-    of_gates, dh, dc = np.zeros((*x.shape[:2], len(of_hidden)), x.dtype), last_dh.copy(), last_dc.copy()
+    x, first_hidden, first_cell, input_weight, hidden_weight, sizes, dy, last_dh, last_dc, *saved = arrays
+    input_gate, candidate, forget_gate, output_gate, hidden, cells, tanh_cell = saved
+    of_gates, dh, dc = np.zeros((*x.shape[:2], len(hidden_weight)), x.dtype), last_dh.copy(), last_dc.copy()
     for step, size in reversed([*enumerate(sizes.tolist())]):
-        i, g, f, o, tanh = (each[step, :size] for each in (admitted, candidate, kept, shown, squashed))
+        i, g, f, o, tanh = (
+            each[step, :size] for each in (input_gate, candidate, forget_gate, output_gate, tanh_cell)
+        )
         old = (cells[step - 1] if step else first_cell)[:size]
         of_h = dh[:size] + dy[step, :size]
         of_c = dc[:size] + of_h * o * (1 - tanh * tanh)
         parts = of_c * g * i * (1 - i), of_c * old * f * (1 - f), of_c * i * (1 - g * g)
         of_gates[step, :size] = np.concatenate([*parts, of_h * tanh * o * (1 - o)], 1)
-        dh[:size], dc[:size] = of_gates[step, :size] @ of_hidden, of_c * f
+        dh[:size], dc[:size] = of_gates[step, :size] @ hidden_weight, of_c * f
     sources = x, np.concatenate([first_hidden[None], hidden[:-1]])
     of_weights = (np.tensordot(of_gates, each, ((0, 1), (0, 1))) for each in sources)
-    return _projected(of_gates, of_input), dh, dc, *of_weights, of_gates.sum((0, 1))
+    return _projected(of_gates, input_weight), dh, dc, *of_weights, of_gates.sum((0, 1))
 
 
 @dataclass(frozen=True)
@@ -82,11 +102,11 @@ class _Network:
         return self.x.shape[0], *self.states[0].shape[1:]
 
     def swapped(self, x: Value) -> Value:
-        """From time first to the caller's order, or back."""
+        """A tensor with time first in the caller's order of dims, or the reverse."""
         return x.permute((1, 0, 2)) if self.is_batch_first else x
 
     def ordered(self, run: int, x: Value) -> Value:
-        """From time's order to the run's, or back."""
+        """A tensor with its steps reversed if the run goes backwards in time."""
         return x[::-1] if run % self.directions else x
 
 
@@ -153,7 +173,10 @@ def lstm(
     is_bidirectional: bool,
     is_batch_first: bool,
 ) -> tuple[Value | list[Value] | None, ...]:
-    """The lists are written only in training. The output has three dims even if the input is packed."""
+    """The output, the last hidden states and cells, and in training the lists of `_SAVED`.
+
+    The output has three dims even if the input is packed.
+    """
     options = has_bias, layers, dropout, is_training, is_bidirectional, is_batch_first
     network = _network(x, params, states, batch_sizes, *options)
     x, results = network.x, [(x.dtype, network.step_shape)] * len(_SAVED)
@@ -180,13 +203,13 @@ def lstm_backward(
     dy: Value | None,
     dh: Value | None,
     dc: Value | None,
-    admitted: list[Value],
+    input_gate: list[Value],
     candidate: list[Value],
-    kept: list[Value],
-    shown: list[Value],
+    forget_gate: list[Value],
+    output_gate: list[Value],
     hidden: list[Value],
     cells: list[Value],
-    squashed: list[Value],
+    tanh_cell: list[Value],
     batch_sizes: Value | None,
     has_bias: bool,
     layers: int,
@@ -196,10 +219,10 @@ def lstm_backward(
     is_batch_first: bool,
     output_mask: tuple[bool, ...] | None,
 ) -> tuple[Value | list[Value], ...]:
-    """As in CANN, every gradient is written whatever outputMask says."""
+    """The gradients of the input, the first states and the parameters. CANN ignores `outputMask`."""
     options = has_bias, layers, dropout, is_training, is_bidirectional, is_batch_first
     network = _network(x, params, states, batch_sizes, *options)
-    saved = admitted, candidate, kept, shown, hidden, cells, squashed
+    saved = input_gate, candidate, forget_gate, output_gate, hidden, cells, tanh_cell
     runs, _, width = state_shape = network.states[0].shape
     for name, members in zip(_SAVED, saved, strict=True):
         expect(len(members) == runs, f"{name} has {len(members)} members; expected {runs}.")

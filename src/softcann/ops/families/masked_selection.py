@@ -20,7 +20,7 @@ def _selected(x: Array, mask: Array) -> Array:
 
 @operator("MaskedSelect", casts_freely=True, has_dynamic_shape=True)
 def masked_select(x: Value, mask: Value, *, out: Layout | None) -> Value:
-    """`out` is a vector with room for every element."""
+    """The elements where the mask is true. `out` is a vector with room for every element."""
     shape, dtype = broadcast_shape(x.shape, mask.shape), out.dtype if out else x.dtype
     expect(dtype.bits >= 8, f"{dtype} is narrower than a byte. Cast it first.")
     # Narrow floats travel as their codes: a conversion after the call would lose the true shape.
@@ -44,13 +44,13 @@ def _by_dim(mask: Array) -> Array:
 
 @operator("Nonzero", has_dynamic_shape=True)
 def nonzero(x: Value, *, out: Layout | None) -> Value:
-    """A row of coordinates for each element."""
+    """The coordinates of the non-zero elements, with a row for each element."""
     return _coordinates(np.argwhere, x, (x.size, x.ndim), out)
 
 
 @operator("NonzeroV2", has_dynamic_shape=True)
 def nonzero_by_dim(x: Value, *, out: Layout | None) -> Value:
-    """A row of coordinates for each dim."""
+    """The coordinates of the non-zero elements, with a row for each dim."""
     return _coordinates(_by_dim, x, (x.ndim, x.size), out)
 
 

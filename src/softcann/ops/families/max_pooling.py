@@ -5,6 +5,7 @@ An index is a position within a channel's plane, counted row-major.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from operator import add, rshift
 
 import numpy as np
@@ -20,7 +21,7 @@ from softcann.ops.pooling import Integers, adaptive_windows, expect_planes, pool
 from softcann.ops.windows import Slides, last_axes, per_axis, window_counts, windows
 from softcann.views import Shape
 
-Windows = Callable[[Value, float], Value]  # of a tensor, with a number for what lies outside it
+Windows = Callable[[Value, float], Value]  # gives a tensor's windows, padded with a number
 _INDEX_BYTES = 4
 
 
@@ -84,7 +85,10 @@ def max_pool(
     dilation: Integers,
     is_ceil: int,
 ) -> Value:
-    """Unlike PyTorch, it steps by 1 if given no strides, and four pads are top, left, bottom and right."""
+    """Max pooling in two dims, without indices.
+
+    Unlike PyTorch, it steps by 1 if given no strides, and four pads are top, left, bottom and right.
+    """
     expect(auto_pad == 0, f"autoPad is {auto_pad}; expected 0. Give the padding in pads.")
     expect(set(dilation) <= {1}, f"dilations is {list(dilation)}; expected only 1s.")
     pairs = (*padding[::2], *padding[1::2])
@@ -105,15 +109,11 @@ def max_pool_with_indices(
     return _sliding_maxima(x, _slides(rank, x, kernel, stride, padding, dilation, is_ceil))
 
 
-@operator("MaxPool2dWithIndices")
-def max_pool_2d_with_indices(
-    x: Value, kernel: Integers, stride: Integers, padding: Integers, dilation: Integers, is_ceil: bool
-) -> tuple[Value, Value]:
-    return max_pool_with_indices(x, kernel, stride, padding, dilation, is_ceil, rank=2)
+operator("MaxPool2dWithIndices")(partial(max_pool_with_indices, rank=2))
 
 
 def _mask_shape(x: Value, slides: Slides) -> Shape:
-    """CANN's, which has two bytes or more for each tap of each window."""
+    """The shape of CANN's mask, which has two bytes or more for each tap of each window."""
     taps, count = math.prod(slide.size for slide in slides), math.prod(window_counts(x.shape, slides))
     return *x.shape[:-2], taps, (-(-count // 16) + 1) * 32
 
@@ -126,10 +126,12 @@ def _byte_shifts() -> Value:
 def max_pool_2d_with_mask(
     x: Value, kernel: Integers, stride: Integers, padding: Integers, dilation: Integers, is_ceil: bool
 ) -> tuple[Value, Value]:
-    """Unlike PyTorch, it gives no indices but a mask in a private layout, which only its gradient reads.
+    """The maxima, and a mask that records where each was.
 
-    Each plane of ours holds its indices' lowest bytes, then their second bytes and so on, and then zeros. A
-    window of one element needs no index.
+    Unlike PyTorch, it gives no indices but a mask in a private layout, which only its gradient reads.
+
+    Each plane of softcann's mask holds its indices' lowest bytes, then their second bytes and so on, and then
+    zeros. A window of one element needs no index.
     """
     slides = _slides(2, x, kernel, stride, padding, dilation, is_ceil)
     (maxima, indices), shape = _sliding_maxima(x, slides), _mask_shape(x, slides)
@@ -142,13 +144,14 @@ def max_pool_2d_with_mask(
 
 
 def _indices_in_mask(mask: Value, x: Value, slides: Slides) -> Value:
+    """The indices that `max_pool_2d_with_mask` packed."""
     expect_shape("indices", mask, _mask_shape(x, slides))
     if mask.shape[-2] == 1:
         return _sliding_maxima(x, slides)[1]
     counts = window_counts(x.shape, slides)
     data = _flat(mask, 2)[..., : _INDEX_BYTES * math.prod(counts)].unflatten(-1, (_INDEX_BYTES, *counts))
     digits = data.reinterpreted(uint8).converted(int32)
-    lowest, *others = (digits.along(-3, at) * (1 << 8 * at) for at in range(_INDEX_BYTES))
+    lowest, *others = (digits.along(-3, at) * (1 << (8 * at)) for at in range(_INDEX_BYTES))
     return sum(others, lowest).stored()
 
 
@@ -172,18 +175,7 @@ def max_pool_backward(
     return _placed(gradient, indices, x.shape[-rank:], add)
 
 
-@operator("MaxPool2dWithIndicesBackward", "MaxPool2dWithMaskBackward")
-def max_pool_2d_backward(
-    gradient: Value,
-    x: Value,
-    indices: Value,
-    kernel: Integers,
-    stride: Integers,
-    padding: Integers,
-    dilation: Integers,
-    is_ceil: bool,
-) -> Value:
-    return max_pool_backward(gradient, x, indices, kernel, stride, padding, dilation, is_ceil, rank=2)
+operator("MaxPool2dWithIndicesBackward", "MaxPool2dWithMaskBackward")(partial(max_pool_backward, rank=2))
 
 
 @operator("AdaptiveMaxPool3d")
@@ -193,11 +185,6 @@ def adaptive_max_pool(x: Value, counts: Integers, *, rank: int = 3) -> tuple[Val
     return _maxima(x, rank, lambda each, fill: adaptive_windows(each, counts, fill))
 
 
-@operator("AdaptiveMaxPool2d")
-def adaptive_max_pool_2d(x: Value, counts: Integers) -> tuple[Value, Value]:
-    return adaptive_max_pool(x, counts, rank=2)
-
-
 @operator("AdaptiveMaxPool3dBackward")
 def adaptive_max_pool_backward(gradient: Value, x: Value, indices: Value, *, rank: int = 3) -> Value:
     expect_planes("self", x, rank)
@@ -205,9 +192,8 @@ def adaptive_max_pool_backward(gradient: Value, x: Value, indices: Value, *, ran
     return _placed(gradient, indices, x.shape[-rank:], add)
 
 
-@operator("AdaptiveMaxPool2dBackward")
-def adaptive_max_pool_2d_backward(gradient: Value, x: Value, indices: Value) -> Value:
-    return adaptive_max_pool_backward(gradient, x, indices, rank=2)
+operator("AdaptiveMaxPool2d")(partial(adaptive_max_pool, rank=2))
+operator("AdaptiveMaxPool2dBackward")(partial(adaptive_max_pool_backward, rank=2))
 
 
 @operator("MaxUnpool2d")
@@ -217,7 +203,7 @@ def max_unpool(x: Value, indices: Value, lengths: Integers, *, rank: int = 2) ->
 
 
 def _expect_unpooling(stride: Integers, padding: Integers) -> None:
-    """CANN checks these two, and has no use for them."""
+    """Check the stride and padding, as CANN does, though neither affects the result."""
     per_axis("stride", stride, 3, 1)
     per_axis("padding", padding, 3, 0)
 

@@ -14,6 +14,7 @@ Results = tuple[Value | None, ...]
 
 
 def affine(x: Value, weight: Value | None, bias: Value | None = None) -> Value:
+    """`x * weight + bias`, where either may be absent."""
     scaled = x if weight is None else x * weight
     return scaled if bias is None else scaled + bias
 
@@ -26,6 +27,7 @@ def input_gradient(gradient: Value, normalised: Value, rstd: Value, axes: Dims) 
 
 
 def total(x: Value, axes: Dims) -> Value:
+    """The widened sum along some axes, without them."""
     return graph.sum(x.widened(), axes).squeeze(axes)
 
 
@@ -148,7 +150,10 @@ def group_norm(
     groups: int,
     epsilon: Value,
 ) -> Results:
-    """Unlike PyTorch, it always saves the mean and rstd in the input's dtype."""
+    """Group normalisation, with the mean and rstd of each group.
+
+    Unlike PyTorch, it always saves the mean and rstd in the input's dtype.
+    """
     grouped = _grouped(x, batch, channels, pixels, groups)
     mean, variance = moments(grouped, (2, 3))
     rstd = graph.rsqrt(variance + epsilon)

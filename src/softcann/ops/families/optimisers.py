@@ -32,7 +32,10 @@ def adamw(
     amsgrad: bool,
     maximize: bool,
 ) -> tuple[Value, Value, Value, Value | None]:
-    """Unlike PyTorch's fused step, `step` counts the steps before this one."""
+    """One step of AdamW.
+
+    Unlike PyTorch's fused step, `step` counts the steps before this one.
+    """
     expect(largest_variance is not None or not amsgrad, "amsgrad needs maxGradNormOptionalRef. Pass it.")
     for name, each in {"mRef": mean, "vRef": variance, "grad": gradient}.items():
         expect_shape(name, each, weight.shape)
@@ -61,7 +64,7 @@ def sgd(
     maximize: bool,
     is_first_step: bool,
 ) -> tuple[Value, Value | None, Value | None]:
-    """With a `scale`, the gradients are divided by it in place."""
+    """One step of SGD with momentum. With a `scale`, the gradients are first divided by it in place."""
     expect_shape("a member of gradsRef", gradient, weight.shape)
     if scale is not None:
         gradient = gradient / single("gradScaleOptional", scale)
@@ -75,6 +78,7 @@ def sgd(
 
 @operator("ForeachNonFiniteCheckAndUnscale", writes_last_first=True)
 def unscale(gradient: Value, found: Value, inverse_scale: Value) -> tuple[Value, Value]:
+    """Unscale the gradients in place, and set `foundInf` if any is not finite."""
     single("foundInf", found)
     is_clean = graph.all(is_finite(gradient), range(gradient.ndim)).reshape(()).stored()
     return gradient * single("invScale", inverse_scale), graph.where(is_clean, found, 1)
@@ -84,7 +88,10 @@ def unscale(gradient: Value, found: Value, inverse_scale: Value) -> tuple[Value,
 def update_scale(
     scale: Value, good_steps: Value, found: Value, growth: Value, backoff: Value, interval: Value
 ) -> tuple[Value, Value]:
-    """The scale shrinks after an overflow, and grows after `interval` good steps if it stays finite."""
+    """The next loss scale and count of good steps.
+
+    The scale shrinks after an overflow, and grows after `interval` good steps if it stays finite.
+    """
     single("currentScale", scale)
     has_overflowed, count = graph.truth(single("foundInf", found)), single("growthTracker", good_steps) + 1
     is_due, grown = count == interval, (scale * growth).rounded()

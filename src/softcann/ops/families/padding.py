@@ -17,7 +17,7 @@ Widths = Sequence[tuple[int, int]]  # before and after, for each axis
 
 
 def _widths(x: Value, pad: tuple[int, ...]) -> Widths:
-    """From CANN's list, whose pairs start at the last dim. A negative width cuts."""
+    """Each axis's widths, from CANN's list, whose pairs start at the last dim. A negative width cuts."""
     expect(
         len(pad) % 2 == 0 and len(pad) <= 2 * x.ndim,
         f"the padding is {list(pad)}; expected a pair for each of up to {x.ndim} dims.",
@@ -35,6 +35,7 @@ def _padded_shape(x: Value, widths: Widths) -> tuple[int, ...]:
 
 
 def _cuts(widths: Widths, sign: int = 1) -> Widths:
+    """Only the negative widths; with a `sign` of -1, the padding that undoes them."""
     return [(sign * min(before, 0), sign * min(after, 0)) for before, after in widths]
 
 
@@ -76,6 +77,7 @@ def _spans(length: int, before: int, after: int, reflects: bool) -> list[tuple[s
 
 
 def edge_pad(x: Value, pad: tuple[int, ...], dims: int, reflects: bool) -> Value:
+    """Pad the last `dims` axes by reflection, or by repeating the edge."""
     widths = _edge_widths(x, pad, dims, reflects)
     grown = [(max(before, 0), max(after, 0)) for before, after in widths]
     shape = _padded_shape(x, grown)

@@ -24,7 +24,7 @@ def _expect_matrices(**tensors: Value) -> None:
 
 
 def _weights(weight: Value, depth: int, name: str) -> Value:
-    """A `[k, n]` weight, unpacked if it is in words. Its shape tells which axis those run along."""
+    """A `[k, n]` weight, unpacked if it is in 32-bit words. Its shape shows which axis was packed."""
     if weight.dtype in quantised.PACKED_IN:
         weight = quantised.unpacked(weight, -1 if weight.shape[-2] == depth else -2)
     dtype_in(_NARROW_ON.get(current_chip().name, _NARROW), name, weight.dtype)
@@ -67,7 +67,7 @@ def weight_quant_matmul(
     *,
     out: Layout | None,
 ) -> Value:
-    """`x @ ((weight + offset) * scale) + bias`, and with an output scale that as int8."""
+    """`x @ ((weight + offset) * scale) + bias`, requantised to int8 if there is an output scale."""
     _expect_matrices(x=x, weight=weight)
     dtype_in(_ACTIVATIONS_ON.get(current_chip().name, named("float16 bfloat16")), "x", x.dtype)
     expect(x.size and weight.size, "x or weight is empty, which this operator does not take.")
@@ -134,7 +134,7 @@ def weight_quant_matmul_v3(
     *,
     out: Layout | None,
 ) -> Value:
-    """`innerPrecise` 1 allows a chip to trade precision for speed, which gains nothing here."""
+    """V2 with `innerPrecise`. A 1 lets a chip trade precision for speed, and changes nothing here."""
     expect(inner_precise in (0, 1), f"innerPrecise is {inner_precise}; expected 0 or 1.")
     return weight_quant_matmul(x, weight, scale, offset, output_scale, output_offset, bias, group, out=out)
 

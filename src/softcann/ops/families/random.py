@@ -8,6 +8,7 @@ from softcann.graph import Value
 from softcann.graph.promotion import is_inexact
 from softcann.kernels import elementary, philox
 from softcann.ops.checks import expect, is_chip
+from softcann.ops.families.arithmetic import BEFORE_950
 from softcann.ops.families.searching import insertion_places
 from softcann.ops.families.sorting import order
 from softcann.ops.operator import operator
@@ -15,7 +16,7 @@ from softcann.views import Layout, Shape
 
 
 def random_bits(shape: Shape, seed: Value, offset: Value) -> Value:
-    """64 bits for each element."""
+    """64 random bits for each element, from Philox."""
     counters = graph.arange(math.prod(shape), uint64).reshape(shape)
     return graph.on_codes(
         philox.random_bits, [counters, offset.converted(uint64), seed.converted(uint64)], uint64
@@ -38,7 +39,7 @@ def _centred_uniform(shape: Shape, seed: Value, offset: Value, dtype: DType) -> 
 
 
 def _exponential(shape: Shape, seed: Value, offset: Value, dtype: DType) -> Value:
-    """With the mean 1, and never 0 or infinite."""
+    """Exponential variates with the mean 1, which are never 0 or infinite."""
     return -graph.log(abs(_centred_uniform(shape, seed, offset, dtype)))
 
 
@@ -60,7 +61,7 @@ def uniform(x: Value, low: Value, high: Value, seed: Value, offset: Value) -> Va
 
 @operator("NormalFloatFloat", "NormalFloatTensor", "NormalTensorFloat", "NormalTensorTensor")
 def normal(mean: Value, deviation: Value, seed: Value, offset: Value, *, out: Layout) -> Value:
-    """By the inverse of the distribution function, which in float32 reaches 5.4 standard deviations."""
+    """Normal variates, by the inverse CDF. In float32 that reaches 5.4 standard deviations."""
     graph.require(deviation >= 0, "std holds {}; expected 0 or more.", deviation)
     share = _centred_uniform(out.shape, seed, offset, _drawn_in(out.dtype))
     return (mean + graph.mapped(elementary.erfinv, share) * math.sqrt(2) * deviation).converted(out.dtype)
@@ -70,7 +71,10 @@ def normal(mean: Value, deviation: Value, seed: Value, offset: Value, *, out: La
 def normal_in_place(
     x: Value, mean: Value, deviation: Value, seed: Value, offset: Value, *, out: Layout
 ) -> Value:
-    """Unlike PyTorch, it fills integers too, dropping the fraction."""
+    """Fill with normal variates.
+
+    Unlike PyTorch, it fills integers too, dropping the fraction.
+    """
     return normal(mean, deviation, seed, offset, out=out)
 
 
@@ -83,7 +87,9 @@ def exponential(x: Value, count: int, rate: Value, seed: Value, offset: Value) -
 
 @operator("InplaceBernoulli", "InplaceBernoulliTensor", overwrites=True)
 def bernoulli(x: Value, p: Value, seed: Value, offset: Value) -> Value:
-    """Unlike PyTorch, it does not broadcast a tensor of probabilities, but takes them in row-major order.
+    """Fill with 1 at the probability `p`, and otherwise with 0.
+
+    Unlike PyTorch, it does not broadcast a tensor of probabilities, but takes them in row-major order.
 
     CANN leaves the result undefined where they run out, so a tensor with too few is refused.
     """
@@ -102,14 +108,17 @@ def _whole_numbers(x: Value, low: Value, count: Value, seed: Value, offset: Valu
 
 @operator("InplaceRandom", overwrites=True)
 def whole_numbers(x: Value, low: Value, high: Value, seed: Value, offset: Value) -> Value:
-    """Unlike PyTorch, on chips before the 950 it rounds to a bool, so that 0 to 1 gives both values."""
+    """Fill with uniform whole numbers from `low` up to, but not including, `high`.
+
+    Unlike PyTorch, on chips before the 950 it rounds to a bool, so that 0 to 1 gives both values.
+    """
     graph.require(low < high, "from is {}, which is not below `to`. Pass them in rising order.", low)
-    high = graph.maximum(high, 2) if x.dtype is bool_ and is_chip("910A 310P 610Lite 910B") else high
+    high = graph.maximum(high, 2) if x.dtype is bool_ and is_chip(BEFORE_950) else high
     return _whole_numbers(x, low, (high - low).reinterpreted(uint64), seed, offset)
 
 
 def _largest_whole(dtype: DType) -> int:
-    """The number up to which a dtype holds every whole one."""
+    """The largest N such that a dtype holds every whole number from 0 to N."""
     if is_inexact(dtype):
         return 2 << (dtype.part or dtype).mantissa_bits
     return 1 if dtype is bool_ else dtype.integer_range[1]
@@ -153,7 +162,10 @@ def multinomial(weights: Value, count: int, replaces: bool, seed: Value, offset:
 def random_relu_in_place(
     x: Value, noise: Value, low: Value, high: Value, training: bool, seed: Value, offset: Value
 ) -> tuple[Value, Value | None]:
-    """Training draws a slope for each element, and keeps it in `noise`. Otherwise the slope is the mean."""
+    """Leaky ReLU with a random slope for each element, which training keeps in `noise`.
+
+    Outside training, the slope is the mean of the bounds.
+    """
     graph.require(low <= high, "lower is {}, which is above upper or is NaN. Pass them in rising order.", low)
     if not training:
         return graph.where(x > 0, x, x * ((low + high) / 2)), None

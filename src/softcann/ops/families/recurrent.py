@@ -1,4 +1,4 @@
-"""What follows the products in an LSTM's cell. The gates are input, forget, candidate and output."""
+"""An LSTM cell after its matrix products. The gates are input, forget, candidate and output."""
 
 from softcann import graph
 from softcann.graph import Value
@@ -31,9 +31,9 @@ def lstm_cell(
             total += bias
     activations = graph.sigmoid, graph.sigmoid, graph.tanh, graph.sigmoid
     gates = graph.concatenate([activate(x) for activate, x in zip(activations, _four(total), strict=True)], 1)
-    admitted, kept, candidate, shown = _four(gates)
-    new_cell = kept * cell + admitted * candidate
-    return tuple(x.labelled(cell.dtype) for x in (shown * graph.tanh(new_cell), new_cell, gates))
+    input_gate, forget_gate, candidate, output_gate = _four(gates)
+    new_cell = forget_gate * cell + input_gate * candidate
+    return tuple(x.labelled(cell.dtype) for x in (output_gate * graph.tanh(new_cell), new_cell, gates))
 
 
 @operator("ThnnFusedLstmCellBackward")
@@ -51,13 +51,20 @@ def lstm_cell_backward(
     of_hidden, of_new_cell = (zeros if x is None else x for x in (of_hidden, of_new_cell))
     for name, x in {"gradHy": of_hidden, "gradC": of_new_cell, "cy": new_cell}.items():
         expect_shape(name, x, cell.shape)
-    (admitted, kept, candidate, shown), squashed = _four(gates), graph.tanh(new_cell.widened())
-    total = of_hidden * shown * (1 - squashed * squashed) + of_new_cell
+    (input_gate, forget_gate, candidate, output_gate), tanh_cell = (
+        _four(gates),
+        graph.tanh(new_cell.widened()),
+    )
+    total = of_hidden * output_gate * (1 - tanh_cell * tanh_cell) + of_new_cell
     parts = [
-        total * candidate * admitted * (1 - admitted),
-        total * cell * kept * (1 - kept),
-        total * admitted * (1 - candidate * candidate),
-        of_hidden * squashed * shown * (1 - shown),
+        total * candidate * input_gate * (1 - input_gate),
+        total * cell * forget_gate * (1 - forget_gate),
+        total * input_gate * (1 - candidate * candidate),
+        of_hidden * tanh_cell * output_gate * (1 - output_gate),
     ]
     of_gates = graph.concatenate(parts, 1).labelled(cell.dtype)
-    return of_gates, (total * kept).labelled(cell.dtype), graph.sum(of_gates, [0])[0] if has_bias else None
+    return (
+        of_gates,
+        (total * forget_gate).labelled(cell.dtype),
+        graph.sum(of_gates, [0])[0] if has_bias else None,
+    )

@@ -26,13 +26,15 @@ _LONGEST_STEP = 2.0**62  # past any tensor, and far from overflowing
 
 
 class Taps(NamedTuple):
-    """Tables with a row for each output along a dim."""
+    """The inputs that each output along a dim mixes, and their weights, with a row for each output."""
 
     sources: Array
     weights: Array | None  # None for a plain copy of one source
 
 
 class Dim(NamedTuple):
+    """One dim that is resized."""
+
     length: int
     new_length: int
     scale: float  # the caller's factor, which counts only if it is positive
@@ -59,7 +61,7 @@ Method = Callable[[Dim], Taps]
 
 
 def _nearest(dim: Dim, shift: float = 0) -> Taps:
-    """In float32, as in PyTorch and CANN: the rounding decides which input is picked."""
+    """Nearest-neighbour taps. The rounding decides which, so it is in float32, as in PyTorch and CANN."""
     positions = (table_range(dim.new_length).astype(np.float32)[:, None] + shift) * np.float32(dim.step)
     return Taps(dim.clamped(positions.astype(np.float64)), None)
 
@@ -78,7 +80,7 @@ def _cubic(dim: Dim) -> Taps:
 
 
 def _antialiased(dim: Dim, kernel: Callable[[Array], Array], radius: int) -> Taps:
-    """The kernel widens as the tensor shrinks. The weights that fall inside it are scaled to add to 1."""
+    """Taps of a filter that widens as the tensor shrinks. Each output's weights are scaled to add to 1."""
     if dim.length == dim.new_length:
         return _linear(dim)
     stretch, centres = max(dim.step, 1), (table_range(dim.new_length)[:, None] + 0.5) * dim.step - 0.5
@@ -104,6 +106,7 @@ def cubic_pieces(distance: Numbers, slope: float) -> tuple[Numbers, Numbers]:
 
 
 def _keys(distance: Array, slope: float) -> Array:
+    """Keys' cubic kernel at each distance."""
     return np.select([distance <= 1, distance < 2], cubic_pieces(distance, slope))
 
 
@@ -114,6 +117,7 @@ def _weights(taps: Array, like: Value, axis: int) -> Value:
 
 
 def _resampled(x: Value, axis: int, taps: Taps) -> Value:
+    """`x` resized along one axis."""
     count, length = len(taps.sources), x.shape[axis]
     sources = graph.constant_array(taps.sources)
     if taps.weights is None:
@@ -160,7 +164,7 @@ def _dims(old: Shape, new: Shape, scales: Sequence[float], aligns_corners: bool)
 
 
 def _expect_output(shape: Shape, out: Layout | None) -> None:
-    """Checked early, since the tables of taps grow with the shape."""
+    """Check `out` before the tables of taps are made, since those grow with its shape."""
     if out is not None:
         expect(out.shape == shape, f"out has shape {list(out.shape)}; expected {list(shape)}.")
 
@@ -174,7 +178,7 @@ def resize(
     rank: int,
     out: Layout | None,
 ) -> Value:
-    """The formats NHWC and NDHWC put the channels last in the shape."""
+    """Resize the spatial dims. The formats NHWC and NDHWC put the channels last in the shape."""
     first = _first_axis(x, sizes, rank, out)
     _expect_output((*x.shape[:first], *sizes, *x.shape[first + rank :]), out)
     dims = [*enumerate(_dims(x.shape[first : first + rank], sizes, scales, aligns_corners), first)]
@@ -195,7 +199,10 @@ def resize_backward(
     rank: int,
     out: Layout | None,
 ) -> Value:
-    """With channels last, `inputSize` may have them second or last: CANN's operators differ in that."""
+    """The gradient of `resize`.
+
+    With channels last, `inputSize` may have them second or last: CANN's operators differ in that.
+    """
     first = _first_axis(gradient, sizes, rank, out)
     expect(len(input_shape) == rank + 2, f"inputSize is {list(input_shape)}; expected {rank + 2} lengths.")
     if out and first == 1 and input_shape == out.shape:

@@ -55,7 +55,7 @@ def rotate(x: Value, cos: Value, sin: Value, mode: int) -> Value:
 
 
 def _table_gradient(first: Value, second: Value, table: Value) -> Value:
-    """The sums over the dims along which cos or sin was broadcast."""
+    """The gradient of cos or sin: each pair's terms, summed over the dims along which it was broadcast."""
     leading = (1,) * (first.ndim - 2 - table.ndim) + table.shape[:-1]
     shared = [axis for axis, length in enumerate(leading) if length == 1]
     return _joined(graph.sum(first, shared), graph.sum(second, shared), table)
@@ -65,7 +65,7 @@ def _table_gradient(first: Value, second: Value, table: Value) -> Value:
 def rotation_gradients(
     gradient: Value, cos: Value, sin: Value, x: Value | None, mode: int
 ) -> tuple[Value, Value | None, Value | None]:
-    """Without x, the gradients of cos and sin are left unwritten."""
+    """The gradients of x, cos and sin. Without x, the last two are left unwritten."""
     _check(gradient, cos, sin, mode)
     (of_a, of_b), (cos_a, cos_b), (sin_a, sin_b) = (_split(each, mode) for each in (gradient, cos, sin))
     first, second = of_a * cos_a + of_b * sin_b, of_b * cos_b - of_a * sin_a

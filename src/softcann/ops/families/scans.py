@@ -8,6 +8,7 @@ from softcann.graph import Value
 from softcann.graph.calls import Array
 from softcann.graph.reductions import Combine, limits
 from softcann.kernels import arithmetic
+from softcann.ops.families.indexing import with_a_dim
 from softcann.ops.operator import operator
 
 
@@ -22,7 +23,7 @@ def _running_product(x: Array, dim: Array) -> Array:
 
 @operator("Cumprod")
 def cumprod(x: Value, dim: Value, dtype: DType) -> Value:
-    """Its dim is a scalar, which is known only when the call runs."""
+    """The running product. CANN passes its dim as a scalar, so that is known only when the call runs."""
     rank = max(x.ndim, 1)
     message = f"dim is {{}}, but shape {list(x.shape)} takes {-rank} to {rank - 1}."
     graph.require((dim >= -rank) & (dim < rank), message, dim)
@@ -32,7 +33,7 @@ def cumprod(x: Value, dim: Value, dtype: DType) -> Value:
 
 def _running_extreme(x: Value, dim: int, combine: Combine, identity: float) -> tuple[Value, Value]:
     """The extreme so far, and the last place that holds it. NaN wins."""
-    axis, line = x.axis(dim), x.reshape(x.shape or (1,))
+    axis, line = x.axis(dim), with_a_dim(x)
     extreme = graph.scan(line, axis, combine, identity)
     records = graph.where((line == extreme) | graph.is_nan(line), graph.positions(line.shape, axis), 0)
     return extreme.reshape(x.shape), graph.scan(records, axis, arithmetic.maximum, 0).reshape(x.shape)

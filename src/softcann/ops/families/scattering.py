@@ -19,6 +19,7 @@ _COMBINE = {_ADD: add, _MULTIPLY: mul, _MAXIMUM: graph.maximum, _MINIMUM: graph.
 
 
 def _reduced(x: Value, indices: Mapping[int, Value], update: Value, reduce: int, include_self: bool) -> Value:
+    """`x` with the updates combined into it, by one of CANN's `reduce` codes."""
     if reduce == _REPLACE:
         return graph.scatter(x, indices, update)
     if include_self and reduce != _MEAN:
@@ -91,7 +92,7 @@ def _slice_indices(x: Value, dim: int, index: Value, source: Value) -> dict[int,
 
 @operator("IndexCopy", "InplaceIndexCopy")
 def index_copy(x: Value, dim: int, index: Value, source: Value) -> Value:
-    """Of two slices with one index, the later wins."""
+    """Copy slices to their indices. Of two slices with one index, the later wins."""
     base = with_a_dim(x)
     return graph.scatter(base, _slice_indices(base, dim, index, source), source).reshape(x.shape)
 
@@ -108,7 +109,10 @@ def _filled(old: Value, is_inside: Value, value: Value) -> Value:
 
 @operator("IndexFill", "InplaceIndexFill")
 def index_fill(x: Value, dim: int, index: Value, value: Value) -> Value:
-    """Unlike PyTorch, it skips an index that is out of range."""
+    """Fill the slices at some indices.
+
+    Unlike PyTorch, it skips an index that is out of range.
+    """
     expect_vector(index)
     axis, base = x.axis(dim), with_a_dim(x)
     indices, length = on_axis(base, axis, index), base.shape[axis]

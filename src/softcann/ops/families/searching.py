@@ -11,6 +11,7 @@ from softcann.errors import AclnnError
 from softcann.graph import Value
 from softcann.graph.calls import Array
 from softcann.ops.checks import expect, expect_shape
+from softcann.ops.families.indexing import with_a_dim
 from softcann.ops.operator import operator
 from softcann.views import Layout
 
@@ -29,7 +30,7 @@ def insertion_places(boundaries: Value, x: Value, *, right: bool) -> Value:
     if not length:
         return graph.zeros(x.shape, int64)
     boundaries, wanted = graph.promoted(boundaries, x)
-    wanted = wanted.reshape(x.shape or (1,))
+    wanted = with_a_dim(wanted)
     boundaries = boundaries[(None,) * (wanted.ndim - boundaries.ndim)]
     place = graph.zeros((1,) * wanted.ndim, int32 if length < 2**31 else int64)
     while length:
@@ -74,7 +75,7 @@ def _histogram(x: Array, low: Array, high: Array, bins: int) -> Array:
 
 @operator("Histc", casts_freely=True)
 def histogram(x: Value, bins: int, low: Value, high: Value) -> Value:
-    """If min equals max, the bins span the data."""
+    """Counts in equal bins from min to max. If those are equal, the bins span the data."""
     expect(bins > 0, f"bins is {bins}; expected 1 or more.")
     x, low, high = (each.converted(float64) for each in (x, low, high))
     graph.require(low <= high, "min is {}, which is above max or is NaN. Pass them in rising order.", low)
@@ -83,7 +84,7 @@ def histogram(x: Value, bins: int, low: Value, high: Value) -> Value:
 
 @operator("Bincount", casts_freely=True)
 def bincount(x: Value, weights: Value | None, least_length: int, *, out: Layout) -> Value:
-    """The caller works out how many bins there are, and gives `out` that length."""
+    """The count, or total weight, of each integer. The length of `out` is the number of bins."""
     expect(x.ndim == 1, f"self has shape {list(x.shape)}; expected one dim.")
     expect(
         0 <= least_length <= out.size, f"minlength is {least_length}; expected 0 to out's size, {out.size}."

@@ -25,7 +25,7 @@ def minimum(x: Value, y: Value) -> Value:
 
 @elementwise("Clamp", "ClampTensor")
 def clamp(x: Value, low: Value | None, high: Value | None) -> Value:
-    """Where the bounds cross, the upper one wins."""
+    """`x` held within its bounds. Where they cross, the upper one wins."""
     expect(low is not None or high is not None, "clipValueMin and clipValueMax are null. Pass one or both.")
     raised = x if low is None else graph.maximum(x, low)
     return raised if high is None else graph.minimum(raised, high)

@@ -13,7 +13,7 @@ from softcann.ops.operator import operator
 
 @operator("Expand", order="same_dtype dtypes shapes ranks")
 def expand(x: Value, size: tuple[int, ...]) -> Value:
-    """With no chip, a -1 keeps a dim."""
+    """Broadcast to a size. With no chip, a -1 keeps a dim."""
     expect(
         -1 not in size or not current_chip().is_real,
         f"size {list(size)} has a -1, which CANN does not take. Pass the real dim.",
@@ -89,7 +89,7 @@ def flip(x: Value, dims: tuple[int, ...]) -> Value:
 
 @operator("Roll")
 def roll(x: Value, shifts: tuple[int, ...], dims: tuple[int, ...]) -> Value:
-    """With no dims, the elements move in row-major order."""
+    """Rotate the elements along some dims, or with no dims in row-major order."""
     expect(
         len(shifts) == max(len(dims), 1),
         f"shifts is {list(shifts)} and dims is {list(dims)}. Pass a shift for each dim, or one with no dims.",

@@ -10,6 +10,7 @@ from softcann.dtypes import Kind, int32, int64
 from softcann.graph import Value
 from softcann.graph.calls import Array
 from softcann.ops.checks import expect
+from softcann.ops.families.indexing import with_a_dim
 from softcann.ops.families.reductions import dropped
 from softcann.ops.operator import operator
 
@@ -17,7 +18,7 @@ _PLACES = 1 << 31  # a key of up to 33 bits and a position below this share one 
 
 
 def _keys(x: Value) -> Value:
-    """64-bit integers in the order of x's elements."""
+    """64-bit integer keys that sort as x's elements do."""
     if x.dtype.kind is not Kind.FLOAT:
         return x if x.dtype.bits == 64 else x.converted(int64)
     signed = int64 if x.dtype.bits == 64 else int32
@@ -60,19 +61,19 @@ def order(x: Value, axis: int, count: int, descending: bool = False) -> Value:
 
 def _lines(x: Value, dim: int) -> tuple[Value, int, int]:
     """x with at least one dim, the axis to sort along, and its length."""
-    lines, axis = x.reshape(x.shape or (1,)), x.axis(dim)
+    lines, axis = with_a_dim(x), x.axis(dim)
     return lines, axis, lines.shape[axis]
 
 
 def _picked(x: Value, axis: int, index: Value, keep: bool = True) -> tuple[Value, Value]:
     """The elements at these positions, and the positions. A 0-d tensor gives 0-d results."""
-    values, keep = graph.gather(x.reshape(x.shape or (1,)), {axis: index}), keep and bool(x.ndim)
+    values, keep = graph.gather(with_a_dim(x), {axis: index}), keep and bool(x.ndim)
     return dropped(values, [axis], keep), dropped(index, [axis], keep)
 
 
 @operator("Sort")
 def sort(x: Value, stable: bool, dim: int, descending: bool) -> tuple[Value, Value]:
-    """It is always stable. NaN counts as the greatest."""
+    """The sorted values and their positions. The sort is always stable."""
     lines, axis, length = _lines(x, dim)
     return _picked(x, axis, order(lines, axis, length, descending))
 
@@ -84,7 +85,7 @@ def argsort(x: Value, dim: int, descending: bool) -> Value:
 
 @operator("Topk", reshapes_single=True)
 def top(x: Value, count: int, dim: int, largest: bool, is_sorted: bool) -> tuple[Value, Value]:
-    """The results are always sorted."""
+    """The k greatest or least values and their positions, always sorted."""
     lines, axis, length = _lines(x, dim)
     expect(0 <= count <= length, f"k is {count}; expected 0 to {length}, the length of the dim.")
     return _picked(x, axis, order(lines, axis, count if x.ndim else 1, largest))
@@ -98,7 +99,7 @@ def kth_least(x: Value, rank: int, dim: int, keep: bool) -> tuple[Value, Value]:
 
 
 def _middle(x: Value, dim: int, keep: bool, skips_nan: bool) -> tuple[Value, Value]:
-    """The median, or the lower of two; or else the first NaN."""
+    """The median and its position. Of two it is the lower, and unless NaN is skipped the first NaN wins."""
     lines, axis, length = _lines(x, dim)
     expect(length, f"shape {list(x.shape)} is empty along dim {dim}, so there is no element to pick.")
     numbers = graph.sum((~graph.is_nan(lines)).converted(int64), [axis])

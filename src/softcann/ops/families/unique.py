@@ -11,6 +11,7 @@ from softcann.graph import Value
 from softcann.graph.calls import Array
 from softcann.ops.checks import expect
 from softcann.ops.families import sorting
+from softcann.ops.families.indexing import with_a_dim
 from softcann.ops.families.normalisation import Results
 from softcann.ops.operator import Outputs, operator
 
@@ -49,9 +50,9 @@ def _order(slices: Value, axis: int, sorts: bool) -> Value:
 
 
 def _distinct(
-    x: Value, dim: int | None, sorts: bool, with_inverse: bool, with_counts: bool, outputs: Outputs
+    x: Value, dim: int | None, outputs: Outputs, *, sorts: bool, with_inverse: bool, with_counts: bool
 ) -> Results:
-    slices, axis = (x.reshape((x.size,)), 0) if dim is None else (x.reshape(x.shape or (1,)), x.axis(dim))
+    slices, axis = (x.reshape((x.size,)), 0) if dim is None else (with_a_dim(x), x.axis(dim))
     length, out, counts_out = slices.shape[axis], outputs[0], outputs[-1] if with_counts else None
     expect(
         out is None or out.dtype is x.dtype, f"self is {x.dtype}, but valueOut is not. Give it that dtype."
@@ -71,29 +72,31 @@ def _distinct(
 
 @operator("Unique", has_dynamic_shape=True)
 def unique(x: Value, is_sorted: bool, with_inverse: bool, *, outputs: Outputs) -> Results:
-    """The values are always sorted."""
-    return _distinct(x, None, True, with_inverse, False, outputs)[:2]
+    """The distinct values, always sorted, and the inverse."""
+    return _distinct(x, None, outputs, sorts=True, with_inverse=with_inverse, with_counts=False)[:2]
 
 
 @operator("Unique2", has_dynamic_shape=True)
 def unique_with_counts(
     x: Value, is_sorted: bool, with_inverse: bool, with_counts: bool, *, outputs: Outputs
 ) -> Results:
-    """The values are always sorted. Asking for the counts gives the inverse too."""
+    """The distinct values, always sorted, the inverse and the counts. Counts bring the inverse too."""
     has_room = outputs[1] is None or outputs[1].shape == x.shape
-    return _distinct(x, None, True, with_inverse or (with_counts and has_room), with_counts, outputs)
+    with_inverse = with_inverse or (with_counts and has_room)
+    return _distinct(x, None, outputs, sorts=True, with_inverse=with_inverse, with_counts=with_counts)
 
 
 @operator("UniqueDim", has_dynamic_shape=True)
 def unique_slices(x: Value, is_sorted: bool, with_inverse: bool, dim: int, *, outputs: Outputs) -> Results:
-    """The slices are always sorted. The inverse is written whenever its output has the shape for it."""
+    """The distinct slices, always sorted. The inverse is written whenever its output has the shape for it."""
     has_room = outputs[1] is None or outputs[1].shape == (x.shape or (1,))[x.axis(dim) :][:1]
-    return _distinct(x, dim, True, with_inverse or has_room, True, outputs)
+    return _distinct(x, dim, outputs, sorts=True, with_inverse=with_inverse or has_room, with_counts=True)
 
 
 @operator("UniqueConsecutive", has_dynamic_shape=True)
 def unique_consecutive(
     x: Value, with_inverse: bool, with_counts: bool, dim: int, *, outputs: Outputs
 ) -> Results:
-    """A dim of 1000 means the flattened tensor."""
-    return _distinct(x, None if dim == _NO_DIM else dim, False, with_inverse, with_counts, outputs)
+    """The first of each run of equal slices. A dim of 1000 means the flattened tensor."""
+    along = None if dim == _NO_DIM else dim
+    return _distinct(x, along, outputs, sorts=False, with_inverse=with_inverse, with_counts=with_counts)

@@ -71,7 +71,7 @@ def _compiled_order(p: float) -> Value:
 
 @operator("Cdist")
 def distances(x: Value, y: Value, p: float, compute_mode: int) -> Value:
-    """Every compute mode subtracts the rows, which is the more accurate way."""
+    """The distance from each row of x1 to each of x2. Every compute mode subtracts the rows, for accuracy."""
     expect(compute_mode in (0, 1, 2), f"compute_mode is {compute_mode}; expected 0, 1 or 2.")
     return norm(_differences(x, y), _compiled_order(p), (-1,), keep=False).labelled(x.dtype)
 
