@@ -94,7 +94,7 @@ class Timing:
         arguments = sample_of(row, dtype, side)
         if row.name.startswith("Normal"):  # out decides the shape, which the table's reference fixes
             row = replace(row, reference=lambda *_: torch.zeros(side, side))
-        self.ours, self.peer = Ours(Sample(row, dtype, arguments)), peer_of(row, arguments)
+        self.ours, self.peer = Ours(Sample(row, dtype, arguments)), peer_of(row, dtype, arguments)
         self.best = {each: inf for each in (self.ours, self.peer) if each}
 
     def take_turns(self):

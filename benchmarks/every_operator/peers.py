@@ -225,7 +225,7 @@ def _call(row, arguments):
     return _in_place(call) if call and name != row.name else call
 
 
-def peer_of(row, arguments):
+def peer_of(row, dtype, arguments):
     """PyTorch's call for a sample, or None if it has no such operator, or none for this dtype."""
     tensors = [over_tensors(_as_torch, each) for each in arguments]
     updated = tensors[0] if row.name.startswith("Inplace") else torch.empty(0)
@@ -236,8 +236,8 @@ def peer_of(row, arguments):
             )
             peer.call()
             return peer
-    except RuntimeError as error:
-        if not re.search("not implemented for|[Uu]nsupported|not supported|[Ll]ow precision", str(error)):
+    except RuntimeError:
+        if dtype == "float32":  # which PyTorch always takes, so the fault is here
             raise
     return None
 

@@ -16,7 +16,8 @@ from softcann.ops.checks import expect, expect_shape
 from softcann.ops.families.shapes import stack
 from softcann.ops.operator import operator
 
-# What the forward pass keeps of every step: the four gates, the hidden state, the cell, and its tanh.
+# What the forward pass keeps of every step: the input, candidate, forget and output gates; the hidden
+# state; the cell; and its tanh.
 _SAVED = "i", "g", "f", "o", "h", "c", "tanhc"
 _HIDDEN, _CELL = _SAVED.index("h"), _SAVED.index("c")
 
@@ -37,27 +38,15 @@ def _steps(
 ) -> tuple[Array, ...]:
     """The tensors of `_SAVED`, for one direction of one layer."""
     saved = np.zeros((len(_SAVED), len(x), *cell.shape), x.dtype)
-    projected, recurrent, width = (
-        _projected(x, input_weight.T) + sum(biases),
-        hidden_weight.T.copy(),
-        cell.shape[1],
-    )
+    projected = _projected(x, input_weight.T) + sum(biases)
+    recurrent, width = hidden_weight.T.copy(), cell.shape[1]
     for step, size in enumerate(sizes.tolist()):
         gates = (projected[step, :size] + hidden[:size] @ recurrent).reshape(size, 4, width).swapaxes(0, 1)
-        input_gate, forget_gate, _, output_gate = 1 / (1 + np.exp(-gates))
-        candidate = np.tanh(gates[2])
-        new_cell = forget_gate * cell[:size] + input_gate * candidate
+        (i, f, _, o), g = 1 / (1 + np.exp(-gates)), np.tanh(gates[2])
+        new_cell = f * cell[:size] + i * g
         tanh_cell = np.tanh(new_cell)
-        saved[_HIDDEN, step], saved[_CELL, step] = hidden, cell
-        saved[:, step, :size] = (
-            input_gate,
-            candidate,
-            forget_gate,
-            output_gate,
-            output_gate * tanh_cell,
-            new_cell,
-            tanh_cell,
-        )
+        saved[_HIDDEN, step], saved[_CELL, step] = hidden, cell  # for the sequences that are not running
+        saved[:, step, :size] = i, g, f, o, o * tanh_cell, new_cell, tanh_cell
         hidden, cell = saved[_HIDDEN, step], saved[_CELL, step]
     return tuple(saved)
 
@@ -65,12 +54,10 @@ def _steps(
 def _steps_backward(*arrays: Array) -> tuple[Array, ...]:
     """The gradients of the input, the first hidden state and cell, both weights, and either bias."""
     x, first_hidden, first_cell, input_weight, hidden_weight, sizes, dy, last_dh, last_dc, *saved = arrays
-    input_gate, candidate, forget_gate, output_gate, hidden, cells, tanh_cell = saved
+    *gates, hidden, cells, tanh_cells = saved
     of_gates, dh, dc = np.zeros((*x.shape[:2], len(hidden_weight)), x.dtype), last_dh.copy(), last_dc.copy()
     for step, size in reversed([*enumerate(sizes.tolist())]):
-        i, g, f, o, tanh = (
-            each[step, :size] for each in (input_gate, candidate, forget_gate, output_gate, tanh_cell)
-        )
+        i, g, f, o, tanh = (each[step, :size] for each in (*gates, tanh_cells))
         old = (cells[step - 1] if step else first_cell)[:size]
         of_h = dh[:size] + dy[step, :size]
         of_c = dc[:size] + of_h * o * (1 - tanh * tanh)

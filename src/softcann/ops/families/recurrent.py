@@ -51,10 +51,8 @@ def lstm_cell_backward(
     of_hidden, of_new_cell = (zeros if x is None else x for x in (of_hidden, of_new_cell))
     for name, x in {"gradHy": of_hidden, "gradC": of_new_cell, "cy": new_cell}.items():
         expect_shape(name, x, cell.shape)
-    (input_gate, forget_gate, candidate, output_gate), tanh_cell = (
-        _four(gates),
-        graph.tanh(new_cell.widened()),
-    )
+    input_gate, forget_gate, candidate, output_gate = _four(gates)
+    tanh_cell = graph.tanh(new_cell.widened())
     total = of_hidden * output_gate * (1 - tanh_cell * tanh_cell) + of_new_cell
     parts = [
         total * candidate * input_gate * (1 - input_gate),
@@ -63,8 +61,5 @@ def lstm_cell_backward(
         of_hidden * tanh_cell * output_gate * (1 - output_gate),
     ]
     of_gates = graph.concatenate(parts, 1).labelled(cell.dtype)
-    return (
-        of_gates,
-        (total * forget_gate).labelled(cell.dtype),
-        graph.sum(of_gates, [0])[0] if has_bias else None,
-    )
+    of_bias = graph.sum(of_gates, [0])[0] if has_bias else None
+    return of_gates, (total * forget_gate).labelled(cell.dtype), of_bias
