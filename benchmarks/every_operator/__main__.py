@@ -33,6 +33,7 @@ from .samples import LARGE, SMALL, sample_of, work_growth
 
 SLOW = 5  # times PyTorch's time
 FAST_GROWTH = 2
+_INDEX_MAKERS = ("OneHot", "Randperm")  # which PyTorch's users call for int64
 _TURN_SECONDS = 0.004
 _ULPS = 2048  # of the largest result. The tests have the tight bounds, for their own shapes
 
@@ -175,7 +176,7 @@ def main():
     others_at_start, start = machine.others_cpu_seconds(), time.perf_counter()
     for name, row in sorted(table["ROWS"].items()):
         if options.k.search(name):
-            dtypes = table["sampled_dtypes"](row)
+            dtypes = ["int64"] if name in _INDEX_MAKERS else table["sampled_dtypes"](row)
             dtype = options.dtype if options.dtype in dtypes else dtypes[0]
             results.append(result_of(row, dtype, options.rounds))
             print(_line(results[-1]), flush=True)

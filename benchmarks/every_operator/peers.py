@@ -31,14 +31,16 @@ class Peer(NamedTuple):
 class _Recorder(TorchFunctionMode):
     """Lists the calls that a reference makes, and keeps it from widening its tensors."""
 
-    def __init__(self):
+    def __init__(self, dtype):
         super().__init__()
-        self.calls = []
+        self.dtype, self.calls = dtype, []
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if function is torch.Tensor.double:
             return args[0] if args[0].is_floating_point() else args[0].float()
         call = partial(function, *args, **kwargs or {})
+        if call.keywords.get("dtype") is torch.float64:
+            call = partial(call, dtype=self.dtype)
         if function is torch.autograd.grad:
             self.calls = [call := partial(call, retain_graph=True)]
         elif not _INCIDENTAL.fullmatch(function.__name__):
@@ -46,8 +48,8 @@ class _Recorder(TorchFunctionMode):
         return call()
 
 
-def _recorded(reference, arguments):
-    with _Recorder() as recorder:
+def _recorded(reference, dtype, arguments):
+    with _Recorder(getattr(torch, dtype)) as recorder:
         reference(*arguments)
     return recorder.calls[0] if len(recorder.calls) == 1 else None
 
@@ -211,7 +213,7 @@ def _in_place(call):
     return partial(method, *call.args, **call.keywords) if method else call
 
 
-def _call(row, arguments):
+def _call(row, dtype, arguments):
     name = row.name.removeprefix("Inplace")
     if _WITHOUT.fullmatch(name):
         return None
@@ -221,7 +223,7 @@ def _call(row, arguments):
         return _foreach(name, *arguments)
     if name.startswith(("Flash", "FusedInfer")):
         return _attention(name, *arguments)
-    call = _recorded(row.reference, arguments)
+    call = _recorded(row.reference, dtype, arguments)
     return _in_place(call) if call and name != row.name else call
 
 
@@ -230,7 +232,7 @@ def peer_of(row, dtype, arguments):
     tensors = [over_tensors(_as_torch, each) for each in arguments]
     updated = tensors[0] if row.name.startswith("Inplace") else torch.empty(0)
     try:
-        if call := _call(row, tensors):
+        if call := _call(row, dtype, tensors):
             peer = Peer(
                 call, partial(updated.copy_, _as_torch(arguments[0])) if updated.numel() else _nothing
             )

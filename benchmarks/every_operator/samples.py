@@ -145,7 +145,7 @@ sampler("ConstantPadNd", lambda make: (make(*make.image), (1,) * 4, 3.0))
 sampler(r"Re\w+Pad\dd", lambda make: (make(*make.image), (1,) * 2 * make.rank))
 sampler(
     "OneHot",
-    lambda make: (make.indices(make.side, below=make.side), make.side, *make.of([[1], [0]], "float32"), -1),
+    lambda make: (make.indices(make.side, below=make.side), make.side, *make.of([[1], [0]]), -1),
 )
 sampler("UnfoldGrad", lambda make: (make(make.side, make.side // 2 - 1, 4), (make.side, make.side), -1, 4, 2))
 
@@ -230,7 +230,7 @@ sampler("BernoulliTensor", lambda make: (make.matrix(), make.matrix(low=0, high=
 sampler("Random", lambda make: (make.matrix(), 0, 100, *_SEED))
 sampler("RandomWithoutFromTo", lambda make: (make.matrix(), *_SEED))
 sampler("SimThreadExponential", lambda make: (make.matrix(), make.side**2, 2.0, *_SEED))
-sampler("Randperm", lambda make: (make.side**2 if make.dtype == "float32" else make.side // 8, *_SEED))
+sampler("Randperm", lambda make: (make.side**2, *_SEED))
 sampler("Multinomial", lambda make: (make.matrix(low=0), 1, False, *_SEED))
 sampler("RReluWithNoise", lambda make: (make.matrix(), make.matrix(), 0.125, 0.625, True, *_SEED))
 sampler("DropoutGenMask", lambda make: ([make.side] * 2, 0.25, *_SEED))

@@ -1,4 +1,7 @@
-"""Writing elements by index along one dim, or by position. In place, no other element is touched."""
+"""Writing elements by index along one dim, or by position.
+
+In place, the time grows with the updates, however large the tensor is.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -7,8 +10,10 @@ from operator import add, le, mul
 import numpy as np
 
 from softcann import graph
-from softcann.dtypes import int64
+from softcann.chips import current_chip
+from softcann.dtypes import bfloat16, float16, int64
 from softcann.graph import Value
+from softcann.graph.assembly import Combine
 from softcann.graph.promotion import is_inexact
 from softcann.ops.checks import expect, expect_shape, is_chip
 from softcann.ops.families.indexing import element_indices, expect_vector, on_axis, unravelled, with_a_dim
@@ -18,12 +23,24 @@ _REPLACE, _ADD, _MULTIPLY, _MAXIMUM, _MINIMUM, _MEAN = range(6)
 _COMBINE = {_ADD: add, _MULTIPLY: mul, _MAXIMUM: graph.maximum, _MINIMUM: graph.minimum, _MEAN: add}
 
 
+def _accumulated(x: Value, indices: Mapping[int, Value], update: Value, combine: Combine) -> Value:
+    """`graph.accumulate`, which takes three scatters for a 16-bit float. Many updates go to a float32 copy.
+
+    Rounding that copy must give back each element that had no update, which saturation would not.
+    """
+    is_dense = 4 * update.size >= x.size
+    if not (is_dense and x.dtype in (float16, bfloat16)) or current_chip().saturates_float16:
+        return graph.accumulate(x, indices, update, combine)
+    totals = graph.scatter(x.widened(), indices, update.widened(), combine)
+    return graph.where(graph.is_nan(x), x, totals.labelled(x.dtype).rounded())  # a NaN keeps its bits
+
+
 def _reduced(x: Value, indices: Mapping[int, Value], update: Value, reduce: int, include_self: bool) -> Value:
     """`x` with the updates combined into it, by one of CANN's `reduce` codes."""
     if reduce == _REPLACE:
         return graph.scatter(x, indices, update)
     if include_self and reduce != _MEAN:
-        return graph.accumulate(x, indices, update, _COMBINE[reduce])
+        return _accumulated(x, indices, update, _COMBINE[reduce])
     # An extreme may start from any of its own updates, since taking one in twice changes nothing.
     empty = update if reduce in (_MAXIMUM, _MINIMUM) else graph.full((), reduce == _MULTIPLY, x.dtype)
     start = graph.gather(x, indices) if include_self else empty
