@@ -27,9 +27,10 @@ import tomllib
 from collections import Counter
 from pathlib import Path
 
-from workers import collect, key_of, read_journal, record
+from workers import collect, key_of, read_progress, record
 
 VERDICTS = ("agrees", "fallback", "unsupported", "refused", "missing", "differs", "crashes")
+FAILURES = ("missing", "differs", "crashes")
 CAUSES = tomllib.loads(Path(__file__).with_name("op_db_causes.toml").read_text(encoding="utf-8"))
 
 
@@ -42,7 +43,7 @@ def parse(arguments=None):
     parser.add_argument("--samples", type=int, help="at most so many of each entry's, evenly spread")
     parser.add_argument("--part", type=int, help="only a seeded choice of so many entries")
     parser.add_argument("--json", type=Path, help="write each entry's verdict here")
-    parser.add_argument("--journal", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--progress", type=Path, help=argparse.SUPPRESS)
     return parser.parse_args(arguments)
 
 
@@ -55,10 +56,10 @@ def cause_of(case):
 
 
 def work(options):
-    """Inside `softcann run`: judge the entries that the journal does not have yet."""
+    """Inside `softcann run`: judge the entries that are not in the progress file."""
     from op_db_judging import entries, judge
 
-    done = read_journal(options.journal)
+    done = read_progress(options.progress)
     chosen = {
         name: entry
         for name, entry in entries().items()
@@ -68,16 +69,16 @@ def work(options):
     for dtype, mode, name in itertools.product(options.dtype, options.mode, names):
         case = {"name": name, "dtype": dtype, "mode": mode}
         if key_of(case) not in done and (run := judge(chosen[name], dtype, mode, options.samples)):
-            record(options.journal, case, run)
+            record(options.progress, case, run)
 
 
 def report(records):
     """Print what did not agree, then the counts. Returns how many failures have no cause."""
     unexplained = 0
     for each in records:
-        if each["verdict"] not in VERDICTS[:2]:
+        if each["verdict"] not in ("agrees", "fallback"):
             cause = cause_of(each) if each["verdict"] in ("missing", "differs") else None
-            unexplained += each["verdict"] in VERDICTS[4:] and not cause
+            unexplained += each["verdict"] in FAILURES and not cause
             detail = f"({cause})" if cause else each["detail"]
             print(f"{each['verdict']:11} {each['name']} {each['dtype']} {each['mode']}: {detail}")
     for run in dict.fromkeys((each["dtype"], each["mode"]) for each in records):
@@ -90,7 +91,7 @@ def report(records):
 
 def main():
     options = parse()
-    if options.journal:
+    if options.progress:
         work(options)
         return
     records = collect(options.chip, [__file__, *sys.argv[1:]])

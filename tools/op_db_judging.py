@@ -13,6 +13,7 @@ HANG_SECONDS = 600
 # An element may differ by this share of itself plus this share of the largest (or of 1), which sums need.
 TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.complex32: 4e-3}
 TOLERANCE = 2e-5
+# From the best verdict to the worst. An entry is "unsupported" only if all of its samples are.
 _ORDER = ("unsupported", "agrees", "refused", "missing", "differs", "crashes")
 
 torch.npu.conv.allow_hf32 = False  # by default a chip rounds a convolution's operands to about 11 bits
@@ -59,7 +60,7 @@ def results_of(entry, sample, device, mode, dtype=None):
 
 
 def difference(got, wanted, tolerance, compares_dtypes=True):
-    """What tells two lists of results apart, or None."""
+    """A description of the first difference between two lists of results, or None."""
     if len(got) != len(wanted):
         return f"{len(got)} results for {len(wanted)}"
     for mine, theirs in zip(got, wanted, strict=True):
@@ -75,11 +76,10 @@ def difference(got, wanted, tolerance, compares_dtypes=True):
         is_inexact = theirs.is_floating_point() or theirs.is_complex()
         try:
             sizes = theirs.to_dense().resolve_conj().to(torch.complex128).abs().nan_to_num(0, 0, 0)
-            bounds = {
-                "rtol": share,
-                "atol": share * max([1, *sizes.flatten().topk(min(sizes.numel(), 1))[0]]),
-            }
-            bounds = {name: float(bound) * is_inexact for name, bound in bounds.items()}
+            largest = float(sizes.max()) if sizes.numel() else 0
+            bounds = (
+                {"rtol": share, "atol": share * max(1, largest)} if is_inexact else {"rtol": 0, "atol": 0}
+            )
             torch.testing.assert_close(mine, theirs, equal_nan=True, check_dtype=compares_dtypes, **bounds)
         except AssertionError as error:
             return " ".join(str(error).split())[:220]
@@ -116,7 +116,7 @@ def judge_sample(entry, sample, dtype, mode):
 
 
 def falls_back(entry, sample, mode):
-    """torch_npu warns of each operator only once, but every fallback starts with the same call."""
+    """Whether torch_npu computes part of a sample on the CPU. Its warning comes only once, so profile."""
     with torch.autograd.profiler_legacy.profile() as profile, contextlib.suppress(Exception):
         results_of(entry, sample, "npu", mode)
     return any(event.name == "aten::_to_cpu" for event in profile.function_events)

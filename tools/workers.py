@@ -1,6 +1,6 @@
 """Running many cases under `softcann run`, in workers that a case may crash.
 
-A worker notes each case in a journal before it starts and after it ends. Its successor skips those.
+A worker logs each case before it starts and after it ends. After a crash, the next worker skips those cases.
 """
 
 import json
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-def read_journal(path: Path) -> dict[str, dict]:
+def read_progress(path: Path) -> dict[str, dict]:
     """The last record of each case. One that was started and never finished took the process down."""
     return dict(map(json.loads, path.read_text(encoding="utf-8").splitlines()))
 
@@ -20,25 +20,25 @@ def key_of(case: dict[str, str]) -> str:
     return " ".join(case.values())
 
 
-def record(journal: Path, case: dict[str, str], judge: Callable[[], dict]) -> None:
+def record(progress: Path, case: dict[str, str], judge: Callable[[], dict]) -> None:
     """In a worker: add the `verdict` and `detail` that `judge` returns to the case's fields."""
-    with journal.open("a", encoding="utf-8", buffering=1) as file:
+    with progress.open("a", encoding="utf-8", buffering=1) as file:
         print(json.dumps([key_of(case), case | {"verdict": "crashes", "detail": ""}]), file=file)
         print(json.dumps([key_of(case), case | judge()]), file=file)
 
 
 def collect(chip: str, arguments: list[str]) -> list[dict]:
-    """Start Python with these arguments and `--journal FILE`, again and again until it gets to the end."""
+    """Start Python with these arguments and `--progress FILE`, again and again until it gets to the end."""
     with tempfile.TemporaryDirectory() as folder:
-        journal, log = Path(folder, "journal"), Path(folder, "log")
-        journal.touch()
+        progress, log = Path(folder, "progress"), Path(folder, "log")
+        progress.touch()
         launcher = [sys.executable, "-m", "softcann", "run", "--chip", chip, "--"]
-        command = [*launcher, sys.executable, *arguments, "--journal", journal]
+        command = [*launcher, sys.executable, *arguments, "--progress", progress]
         while True:
-            before = len(read_journal(journal))
+            before = len(read_progress(progress))
             with log.open("w") as output:
                 status = subprocess.run(command, stdout=output, stderr=output, check=False).returncode
             if not status:
-                return list(read_journal(journal).values())
-            if len(read_journal(journal)) == before:
+                return list(read_progress(progress).values())
+            if len(read_progress(progress)) == before:
                 sys.exit(f"The worker does not start:\n{log.read_text(errors='replace')[-3000:]}")

@@ -5,7 +5,7 @@
 A conversion must load with close weights and logits, or be refused. The sweep prints those that do
 neither, then the counts.
 `--update` also rewrites the list of architectures that the converter quantises without asking transformers.
- Needs the `test` extra, and no network.
+Needs the `test` extra, and no network.
 """
 
 import argparse

@@ -139,10 +139,10 @@ def main():
     options = parser.parse_args()
     if not (names := choose(options.patterns, options.part)):
         parser.error("no case matches")
-    with options.json.open("w", encoding="utf-8", buffering=1) as journal:
+    with options.json.open("w", encoding="utf-8", buffering=1) as details:
 
         def note(result):
-            journal.write(f"{json.dumps(asdict(result))}\n")
+            details.write(f"{json.dumps(asdict(result))}\n")
             if unexplained([result]):
                 print(f"{result.verdict}: {result.name}\n{result.output[:1000]}\n", flush=True)
 

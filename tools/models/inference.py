@@ -37,7 +37,7 @@ def printing() -> Iterator[Measure]:
 
 
 def outputs(source: Source, model_type: str) -> Iterator[Measure]:
-    """With torch_npu's defaults, and then with the chip's two departures from float32 taken away."""
+    """Compare logits with torch_npu's defaults, and then with the same Gelu on both sides and no HF32."""
     model, name = source.model(model_type), source.name(model_type)
     inputs = inputs_for(source, model)
     expected = logits(model, inputs)
@@ -76,7 +76,7 @@ def _logits_along(model, prompt: dict[str, torch.Tensor], sequences: torch.Tenso
 
 
 def greedy(source: Source, dtype: torch.dtype) -> Iterator[Measure]:
-    """The CPU, in float32, judges each step. In float16 a near tie may go either way, so logits decide."""
+    """Compare greedy generation with the CPU's. In float16 near ties may flip, so only logits count."""
     model = source.model("llama")
     narrow = copy.deepcopy(model).to(dtype)
     on_device = copy.deepcopy(narrow).npu()

@@ -24,30 +24,31 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from tools.workers import collect, read_journal, record
+from tools.workers import collect, read_progress, record
 
-VERDICTS = ("agrees", "unbuilt", "fails", "differs", "crashes")
+FAILURES = ("fails", "differs", "crashes")
+VERDICTS = ("agrees", "unbuilt", *FAILURES)
 _GROUPS = tomllib.loads(Path(__file__).with_name("sweep_causes.toml").read_text(encoding="utf-8"))["group"]
 CAUSES = {(name, group["verdict"]): group["cause"] for group in _GROUPS for name in group["model_types"]}
 
 
 def work(options: argparse.Namespace) -> None:
-    """Inside `softcann run`: judge the architectures that the journal does not have yet."""
+    """Inside `softcann run`: judge the architectures that are not in the progress file."""
     from tools.architectures.tiny import architectures
     from tools.models.sweep_judging import judge
 
-    known, done = list(architectures()), read_journal(options.journal)
+    known, done = list(architectures()), read_progress(options.progress)
     if unknown := set(options.model_types) - set(known):
         sys.exit(f"transformers has no model type {', '.join(sorted(unknown))}.")
     names = options.model_types or random.Random(0).sample(known, len(known))
     for name in names[: options.part]:
         if name not in done:
-            record(options.journal, {"name": name}, partial(judge, name))
+            record(options.progress, {"name": name}, partial(judge, name))
 
 
 def report(records: list[dict]) -> int:
     """Print what did not agree, then the counts. Returns how many failures have no cause."""
-    failures = [each for each in records if each["verdict"] in VERDICTS[2:]]
+    failures = [each for each in records if each["verdict"] in FAILURES]
     for each in failures:
         cause = CAUSES.get((each["name"], each["verdict"]))
         print(f"{each['verdict']:8} {each['name']}: {f'({cause})' if cause else each['detail']}")
@@ -64,10 +65,10 @@ def main() -> None:
     parser.add_argument("--chip", default="910B")
     parser.add_argument("--part", type=int, help="only a seeded choice of so many")
     parser.add_argument("--json", type=Path, help="write each architecture's verdict here")
-    parser.add_argument("--journal", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--progress", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     os.environ["HF_HUB_OFFLINE"] = "1"  # some default configs name a model on the Hub
-    if options.journal:
+    if options.progress:
         work(options)
         return
     records = collect(options.chip, ["-m", __spec__.name, *sys.argv[1:]])

@@ -30,7 +30,7 @@ def adamw(parameters, rate: float, **options) -> torch.optim.Optimizer:
 
 
 def sgd(parameters, rate: float) -> torch.optim.Optimizer:
-    """Its clipped steps are far shorter than AdamW's at the same rate."""
+    """SGD at 100 times the rate, since its clipped steps are far shorter than AdamW's."""
     return torch.optim.SGD(parameters, lr=100 * rate, momentum=0.9, weight_decay=1e-3)
 
 

@@ -1,1 +1,1 @@
-"""The C library. `sdk` builds it from `native`, which keeps the books and asks `bridge` for plans."""
+"""The C library. `native` is its runtime, `bridge` is the Python that it calls, and `sdk` builds it."""

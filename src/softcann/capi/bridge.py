@@ -1,4 +1,8 @@
-"""Python's side of the library: what `native/python.c` calls, for all that is not bookkeeping."""
+"""The C library's Python side: the methods that native/python.c calls.
+
+C sends a method's name, a Python object from an earlier reply (or None) and some bytes. It gets a `Reply`.
+A word is an int64.
+"""
 
 import atexit
 import ctypes
@@ -27,19 +31,21 @@ from softcann.errors import AclnnError, SoftcannError, Status
 _RECORD_FINDING = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.c_char_p] * 4, ctypes.c_bool)
 _SOC_NAME_BYTES = 64  # in `Settings` of native/calls.h
 
-_OLDER_PATH = (
+_ACLOP_MESSAGE = (
     "{name} was asked for through aclop, CANN's older path, which softcann does not run. torch_npu takes it "
     "under jit_compile, for private formats, and for an aclnn operator that softcann lacks. Call "
     "torch.npu.set_compile_mode(jit_compile=False) and set torch.npu.config.allow_internal_format = False; "
     "if that does not help, compute this step on the CPU or with other operators."
 )
-_MISSING = (
+_MISSING_MESSAGE = (
     "softcann does not implement {name}; a device has it. Compute this step on the CPU, or with other "
     "operators."
 )
 
 
 class Reply(NamedTuple):
+    """What a method of the bridge returns to C."""
+
     words: Sequence[int] = ()
     text: str = ""
     kept: object = None  # C holds it until it is done with the words
@@ -50,7 +56,7 @@ def _encoded(text: str) -> bytes:
 
 
 class Bridge:
-    """One library's link to Python. Its public methods take a kept object and some bytes, as C sends them."""
+    """The Python state of one loaded library, and the methods that it may call."""
 
     def __init__(
         self, *, chip: str, built_for: str, is_own_interpreter: bool, record_finding: int, forget_plans: int
@@ -60,8 +66,8 @@ class Bridge:
         self._record_finding = _RECORD_FINDING(record_finding)
         on_overflow(ctypes.PYFUNCTYPE(None)(forget_plans))
 
-    def answer(self, method: str, kept: object, data: bytes) -> tuple[int, bytes, bytes, object]:
-        """The status, and then a reply's parts. A refusal's message takes the place of the text."""
+    def dispatch(self, method: str, kept: object, data: bytes) -> tuple[int, bytes, bytes, object]:
+        """Call a method, to get a status and the reply's fields. After an error, the text is its message."""
         try:
             reply = getattr(self, method)(kept, data)
         except (AclError, AclnnError) as error:
@@ -75,19 +81,19 @@ class Bridge:
         return 0, array("q", reply.words).tobytes(), os.fsencode(reply.text), reply.kept
 
     def _record(self, kind: str, subject: str, detail: str, place: str, *, counts: bool = True) -> int:
-        """Put a finding in the journal, and give the address of its entry."""
+        """Put a finding in the journal, and return the address of its entry."""
         return int(self._record_finding(*map(_encoded, (kind, subject, detail, place)), counts))
 
     # ---- The process ----
 
     def start(self, _: None, __: bytes) -> Reply:
-        """The words of `Settings` in native/calls.h, and the journal's path."""
+        """Read the settings. Returns the words of `Settings` in native/calls.h, and the journal's path."""
         if self._built_for != fingerprint():
             raise AclError("The library was built by another version of softcann. Run `softcann sdk` again.")
         get_num_threads()  # a bad setting fails now, and not in the middle of an operator
         self._settings = settings = read_settings(self._default_chip)
         if not self._is_own_interpreter:
-            # torch_npu's queue would run phase 2 on a thread that needs the GIL, while its caller holds that.
+            # torch_npu's queue would run phase 2 on a thread that needs the GIL, which its caller holds.
             os.environ["TASK_QUEUE_ENABLE"] = "0"
             atexit.register(self._record_fatal_exception)
         part = settings.part
@@ -125,24 +131,26 @@ class Bridge:
         return Reply([isinstance(configuration, dict) and "defaultDevice" in configuration])
 
     def chosen_chip(self, _: None, __: bytes) -> Reply:
+        """The chip of the caller's `use_chip` block, or else the library's."""
         return Reply([ALL_CHIPS.index(CHOSEN.get() or self._settings.part.chip)])
 
     def locate(self, _: None, __: bytes) -> Reply:
+        """The user's source line that led to this call."""
         return Reply(text=current_place())
 
     # ---- Operators ----
 
-    def _note_refusal(self, call: Call, error: AclnnError) -> None:
+    def _record_refusal(self, call: Call, error: AclnnError) -> None:
         if self._settings.journal:
             self._record("refused", call.signature(), str(error), current_place())
 
     def plan(self, _: None, data: bytes) -> Reply:
-        """The words of `Replay` in native/operators.h."""
+        """Check and plan a call. Returns the words of `Replay` in native/operators.h."""
         call = Call(array("q", data))
         try:
             call.make_plan()
         except AclnnError as error:
-            self._note_refusal(call, error)
+            self._record_refusal(call, error)
             raise
         slow_steps = 0
         if steps := call.slow_steps():
@@ -152,23 +160,25 @@ class Bridge:
         return Reply(call.replay(slow_steps, with_footprints=self._settings.is_checking), kept=call)
 
     def check_frame(self, call: Call, data: bytes) -> Reply:
+        """Repeat in Python a phase 1 check that native code did not pass, to get its message."""
         try:
             call.plan.check_frame(array("q", data))
         except AclnnError as error:
-            self._note_refusal(call, error)
+            self._record_refusal(call, error)
             raise
         return Reply()
 
     def run_frame(self, call: Call, data: bytes) -> Reply:
-        """For each output whose shape depends on the data: its place in the frame, its rank and its dims."""
+        """Run a plan in Python. Returns the slot, rank and dims of each output that the data shapes."""
         try:
             shapes = call.plan.run_frame(array("q", data))
         except AclnnError as error:
-            self._note_refusal(call, error)
+            self._record_refusal(call, error)
             raise
         return Reply([word for slot, shape in shapes.items() for word in (slot, len(shape), *shape)])
 
     def check_repeating(self, call: Call, data: bytes) -> Reply:
+        """Refuse if an executor with these operands cannot be made repeatable."""
         call.plan.refuse_repeating(planning.read_views(array("q", data)))
         return Reply()
 
@@ -176,12 +186,12 @@ class Bridge:
         """Record the operator that an error message from torch_npu says it could not find."""
         if missing := re.search(rb"(aclnn\w+) or \1GetWorkspaceSize not (in|found)", message):
             name = missing[1].decode()
-            self._record("refused", name, detail := _MISSING.format(name=name), current_place())
+            self._record("refused", name, detail := _MISSING_MESSAGE.format(name=name), current_place())
             if not self._settings.journal:
                 print(f"softcann: {detail}", file=sys.stderr)
         return Reply()
 
-    def refuse_older_operator(self, _: None, data: bytes) -> Reply:
+    def refuse_aclop(self, _: None, data: bytes) -> Reply:
         name = data.decode(errors="replace")
-        self._record("refused", f"aclop {name}", detail := _OLDER_PATH.format(name=name), current_place())
+        self._record("refused", f"aclop {name}", detail := _ACLOP_MESSAGE.format(name=name), current_place())
         raise AclError(detail, Code.ACL_ERROR_FEATURE_UNSUPPORTED)

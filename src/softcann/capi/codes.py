@@ -1,4 +1,4 @@
-"""The numbers of the C interface that Python has no other use for: errors, chips and `aclDataType`."""
+"""The numbering that only the C interface needs: `aclError`, `aclDataType` and the chips' indices."""
 
 from enum import IntEnum
 from functools import lru_cache
@@ -53,7 +53,7 @@ class AclError(SoftcannError):
         self.status = status
 
 
-ALL_CHIPS = (*CHIPS, NO_CHIP)  # C knows a chip by its place here
+ALL_CHIPS = (*CHIPS, NO_CHIP)  # C refers to a chip by its index here
 UNDEFINED = -1
 _BY_NUMBER = {dtype.number: dtype for dtype in dtypes.BY_NAME.values()}
 _SPELT_OTHERWISE = {dtypes.float32: "float", dtypes.float64: "double", dtypes.bfloat16: "bf16"}

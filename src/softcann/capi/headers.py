@@ -1,4 +1,4 @@
-"""The headers: those in `include`, with their numbers filled in, and one for each family of operators."""
+"""The C headers: those in `include`, with their numbers filled in, and generated ones for the operators."""
 
 import re
 import textwrap
@@ -16,8 +16,8 @@ from softcann.views import Format
 
 ACL_VERSION = (1, 17, 0)
 
-# A file of the same name in `include` replaces this frame. That is the place for a header that has no
-# operator, or that declares other functions beside its @OPERATORS@. Define those in a new file of `native`.
+# The template of an operator's header. A file of the same name in `include` replaces it: write one if the
+# header has no operator, or declares other functions beside its @OPERATORS@.
 _OPERATOR_HEADER = """\
 /* softcann: @NAMES@. */
 #ifndef @GUARD@
@@ -44,6 +44,7 @@ _UNUSED_HEADERS = tuple(
 
 
 def first_phase(operator: Operator) -> str:
+    """The C prototype of an operator's GetWorkspaceSize function."""
     parameters = [f"{each.c_type} {each.name}" for each in operator.parameters]
     parameters += "uint64_t* workspaceSize", "aclOpExecutor** executor"
     joined = re.sub(r" ?(\*+) ", r" \1", ", ".join(parameters))
@@ -51,6 +52,7 @@ def first_phase(operator: Operator) -> str:
 
 
 def second_phase(operator: Operator) -> str:
+    """The C prototype of the function that runs an operator."""
     parameters = "void *workspace, uint64_t workspaceSize, aclOpExecutor *executor, aclrtStream stream"
     return f"ACLNN_API aclnnStatus {operator.c_name}({parameters})"
 
@@ -91,7 +93,8 @@ def _operator_insertions(header: str, operators: list[Operator]) -> dict[str, st
 
 
 def _format_enumerator(format: Format) -> str:
-    return f"ACL_{'FORMAT_' * (format is not Format.FRACTAL_Z_3D)}{format.name}"  # CANN's one odd spelling
+    prefix = "ACL_" if format is Format.FRACTAL_Z_3D else "ACL_FORMAT_"  # CANN's one odd spelling
+    return prefix + format.name
 
 
 def _insertions() -> dict[str, str]:

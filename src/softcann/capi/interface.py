@@ -1,4 +1,4 @@
-"""What a built library and the installed package must agree on: the native source and the operators."""
+"""What a built library and the installed package must agree on: the C source and the operators."""
 
 import hashlib
 from functools import cache
@@ -7,11 +7,12 @@ from pathlib import Path
 from softcann.ops import OPERATORS
 
 NATIVE = Path(__file__).with_name("native")  # every C file in it becomes part of the library
-NUMBERED_OPERATORS = tuple(OPERATORS[name] for name in sorted(OPERATORS))  # C knows one by its place here
+NUMBERED_OPERATORS = tuple(OPERATORS[name] for name in sorted(OPERATORS))  # C refers to one by its index
 
 
 @cache
 def fingerprint() -> str:
+    """A hash of both, which the library checks when it starts."""
     signatures = [
         (
             operator.name,

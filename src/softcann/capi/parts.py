@@ -1,6 +1,7 @@
-"""The single parts of each family of chips: their SoC strings, memory and cores.
+"""Parts, which are the single products in a chip's family: their SoC names, memory and cores.
 
-The figures are those of CANN's platform files, except where a comment says otherwise.
+For example, Ascend910B3 and Ascend910B4 are parts of the chip 910B. The figures are those of CANN's platform
+files, except where a comment says otherwise.
 """
 
 import mmap
@@ -13,15 +14,15 @@ from softcann.chips import Chip, find_chip
 HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 _MIB, _GIB = 1 << 20, 1 << 30
 
-# Names of single parts, where the rest of a chip's spellings name families.
+# The spellings that name one part. All others name a family.
 _PART = r"910(A|Pro[AB]|PremiumA|B\d.*|_93\d\d)|310P\d|(950PR|950DT|350)_\w+"
-# Families that behave as another, but whose names a program can tell apart from it.
+# Families that behave as another chip but have SoC names of their own, each with its usual part.
 _SIBLINGS = {
     r".*a3.*|910_93|910c\d?": "910_9391",
     r"950dt": "950DT_9591",
     r"350": "350_354f",
 }
-# By SoC string, and the first match holds: memory, cube cores, vector cores and L2 cache.
+# Memory, cube cores, vector cores and L2 cache, by SoC name. The first match holds.
 _FIGURES = {
     r"910(A|Pro.|PremiumA)": (32 * _GIB, 32, 0, 32 * _MIB),  # the memory of an Atlas 300T
     r"310P1": (24 * 10**9, 10, 8, 16 * _MIB),
@@ -50,9 +51,9 @@ class Part(NamedTuple):
 
 
 def _soc_name(spelling: str) -> str | None:
-    """The SoC string that a user's spelling stands for, if it says more than the chip's name does."""
+    """The SoC name that a user's spelling stands for, or None if it names only the chip."""
     short = re.sub(r"(?i)^ascend\s*", "", spelling.strip())
-    # The letters after an underscore have no one case in CANN, so they stay as the user wrote them.
+    # CANN mixes cases after the underscore, so those letters stay as the user wrote them.
     family, underscore, model = short.partition("_")
     part = family.upper().replace("PRO", "Pro").replace("PREMIUM", "Premium") + underscore + model
     if re.fullmatch(_PART, part):
@@ -62,7 +63,7 @@ def _soc_name(spelling: str) -> str | None:
 
 
 def find_part(spelling: str) -> Part:
-    """The part that a user's name for a chip stands for: the very one, or else its family's usual one."""
+    """The part that a user named, or else the usual part of the chip that they named."""
     chip = find_chip(spelling)
     soc_name = _soc_name(spelling) or chip.soc_name or chip.name
     found = (each for pattern, each in _FIGURES.items() if re.fullmatch(f"Ascend({pattern})", soc_name))

@@ -1,4 +1,4 @@
-"""Finding the user's own line among a Python program's frames."""
+"""Finding the user's source line, as "file:number", in a Python program's stack."""
 
 import os
 import sys
@@ -24,11 +24,12 @@ def _innermost(lines: Iterable[tuple[FrameType, int]]) -> str:
 
 
 def current_place() -> str:
-    """The line, as "file:number", that led to this call; or "" in a program that is not Python."""
+    """The user's line that led to this call, or "" in a program that is not Python."""
     # PyTorch runs `backward()` on a thread of its own, while the main thread waits at the user's line.
     frames = sys._getframe(), sys._current_frames().get(threading.main_thread().ident or 0)
     return next(filter(None, (_innermost(traceback.walk_stack(each)) for each in frames if each)), "")
 
 
 def place_of(trace: TracebackType | None) -> str:
+    """The user's innermost line in a traceback."""
     return _innermost(reversed(list(traceback.walk_tb(trace))))

@@ -1,4 +1,14 @@
-"""One call of an operator, between C's words and Python's plan. native/arguments.c writes what this reads."""
+"""Decoding an operator's call from C, planning it, and encoding the plan for C.
+
+native/arguments.c writes a call as int64 words: the chip's index, the operator's, and then each argument.
+
+    a null pointer       -1
+    a tensor             its rank, dtype, format and so on, as drawn in native/descriptors.h
+    a scalar             its dtype
+    an array or a list   its length, then its items
+    a string             its length, then its bytes, padded to whole words
+    an attribute         its value; other numbers take no word, since they travel in the frame
+"""
 
 import math
 import struct
@@ -17,7 +27,7 @@ from softcann.views import Format, Layout, View, strided
 
 _NULL = -1
 _FOOTPRINT_AXES = 4  # as in native/memory.h
-_DENSE = (0,) * (1 + 2 * _FOOTPRINT_AXES)
+_DENSE = (0,) * (1 + 2 * _FOOTPRINT_AXES)  # the footprint that covers a whole range
 _FORMATS = {format.value: format for format in Format}
 # `ParameterKind` in native/operators.h. All others are numbers that stay out of the key.
 _LETTERS = {
@@ -35,6 +45,7 @@ _LETTERS = {
 
 
 def letter_of(parameter: Parameter) -> str:
+    """The letter by which C knows a parameter's kind."""
     return _LETTERS.get(parameter.kind, "n")
 
 
@@ -63,7 +74,7 @@ def read_views(data: "array[int]") -> list[View]:
 
 
 def _footprint(layout: Layout) -> tuple[int, ...]:
-    """`Footprint` of native/memory.h. With too many axes, the finest are taken to be dense."""
+    """The words of native/memory.h's `Footprint`. With too many axes, the finest count as dense."""
     axes = sorted(
         (abs(stride), length - 1) for length, stride in zip(layout.shape, layout.stride_bits, strict=True)
     )
@@ -80,13 +91,13 @@ def _footprint(layout: Layout) -> tuple[int, ...]:
 
 
 class Call:
-    """A call's arguments as C describes them, and then its plan."""
+    """One call of an operator from C: its decoded arguments and, after `make_plan`, its plan."""
 
     def __init__(self, data: "array[int]") -> None:
         self._words = words = iter(data)
         self.chip, self.operator = ALL_CHIPS[next(words)], NUMBERED_OPERATORS[next(words)]
         self._operands: list[Layout | None] = []  # by slot of the frame; None for what is not a tensor
-        self._problem: AclnnError | None = None
+        self._problem: AclnnError | None = None  # the first malformed tensor's error
         self._key = tuple([self._read(each) for each in self.operator.parameters])
 
     def _tensor(self, name: str) -> Layout | None:
@@ -113,14 +124,16 @@ class Call:
     def _text(self) -> str | None:
         if (size := next(self._words)) == _NULL:
             return None
-        return array("q", islice(self._words, -(-size // 8))).tobytes()[:size].decode(errors="replace")
+        return array("q", islice(self._words, (size + 7) // 8)).tobytes()[:size].decode(errors="replace")
 
     def _attribute(self, c_type: str) -> Hashable:
         word = next(self._words)
         kind = c_type.removeprefix("const ")
         if kind in ("float", "double"):
             return _float(word)
-        return bool(word) if kind == "bool" else word % (1 << 64) if kind == "uint64_t" else word
+        if kind == "bool":
+            return bool(word)
+        return word % (1 << 64) if kind == "uint64_t" else word
 
     def _read(self, parameter: Parameter) -> Hashable:
         words = self._words
@@ -155,7 +168,7 @@ class Call:
         try:
             plan(self.operator, self.chip, self._key)
         except AclnnError as error:
-            if error.status is Status.ACLNN_ERR_PARAM_NULLPTR:  # a null argument comes before a bad one
+            if error.status is Status.ACLNN_ERR_PARAM_NULLPTR:  # CANN checks for null arguments first
                 raise
         raise self._problem
 
@@ -165,6 +178,7 @@ class Call:
         return f"aclnn{self.operator.name}({', '.join(dtypes)})"
 
     def slow_steps(self) -> str:
+        """The names and dtypes of the steps that run on the AI CPU."""
         slow = (step for step in self.plan.steps if step.unit is Unit.AICPU)
         return ", ".join(dict.fromkeys(f"{step.name} {step.dtypes}" for step in slow))
 

@@ -15,15 +15,17 @@ _LARGEST_MEMORY = 1 << 46  # half of the addresses that a process has
 
 
 class Settings(NamedTuple):
+    """What the environment asks of the library."""
+
     part: Part
-    is_checking: bool
+    is_checking: bool  # for races and for tensors in host memory
     prints_findings: bool
     is_strict: bool
-    journal: str
+    journal: str  # a path, or "" outside `softcann run`
 
 
 def memory_bytes(text: str, name: str) -> int:
-    """A size such as "32GiB" or "24 GB". `name` is the setting's, for the message."""
+    """The bytes in a size such as "32GiB" or "24 GB". `name` is the setting's, for the message."""
     if match := re.fullmatch(r"(\d{1,20}(?:\.\d{1,20})?)\s*(?:([KMGT])(I?))?(B?)", text.strip().upper()):
         number, prefix, binary, byte = match.groups()
         base = 1000 if byte and not binary else 1024

@@ -1,4 +1,4 @@
-"""`npu-smi`, as far as build scripts use it to learn which chip a machine has."""
+"""A stand-in for `npu-smi`, which build scripts run to learn a machine's chip."""
 
 import argparse
 import sys
@@ -11,7 +11,7 @@ _RULE = "+---------------------------+---------------+----------------------+"
 
 
 def _overview(part: Part, name: str) -> list[str]:
-    """Scripts take the chip's name from the third word of the seventh line."""
+    """The output of `npu-smi info`. Scripts take the chip's name from the third word of the seventh line."""
 
     def row(first: str, second: str, third: str) -> str:
         return f"| {first:<25} | {second:<13} | {third:<20} |"

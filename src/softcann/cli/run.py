@@ -81,7 +81,7 @@ def run(
     if not is_comparison:
         end_as(summaries[0].status)
     _print_table(summaries)
-    is_unfinished = len(summaries) < len(setups)
-    end_as(
-        (ending.was_stopped and ending.status) or int(is_unfinished or any(each.status for each in summaries))
-    )
+    if ending.was_stopped and ending.status:
+        end_as(ending.status)
+    has_passed = len(summaries) == len(setups) and not any(each.status for each in summaries)
+    end_as(0 if has_passed else 1)

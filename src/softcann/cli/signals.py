@@ -4,16 +4,16 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
 
 @contextmanager
 def ending_tidily() -> Iterator[None]:
     """Treat `kill`, `timeout` and a closed terminal as Ctrl-C. What `nohup` ignores stays ignored."""
-    fatal = [each for each in _ENDINGS if signal.getsignal(each) is signal.SIG_DFL]
+    fatal = [each for each in _STOP_SIGNALS if signal.getsignal(each) is signal.SIG_DFL]
 
     def interrupt(*_: object) -> None:
-        for each in fatal:  # the shell and the terminal each send a hang-up, and the second must not cut in
+        for each in fatal:  # a second signal, as a closed terminal sends, must not stop the clean-up
             signal.signal(each, lambda *_: None)
         raise KeyboardInterrupt
 

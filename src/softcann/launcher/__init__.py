@@ -1,4 +1,4 @@
-"""Running a program on the C library, and summing up what it did."""
+"""Running a program on the C library, and summarising what it did."""
 
 from softcann.launcher.attachment import attach
 

@@ -1,4 +1,4 @@
-"""Turning the C library on inside a running Python."""
+"""`softcann.attach`: loading the C library into a running Python."""
 
 import atexit
 import ctypes
@@ -18,7 +18,7 @@ from softcann.runtime.journal import JOURNAL, new_journal, read_journal
 
 
 class Attachment:
-    """The library's presence in this process. Printing it gives the summary so far."""
+    """The simulated device that `attach` returns. Printing it gives the summary so far."""
 
     def __init__(self, setup: Setup, journal: Path) -> None:
         self.setup, self._journal = setup, journal
@@ -51,9 +51,9 @@ class _TorchNpuImportHook:
 
 def _load(root: Path) -> None:
     library = ctypes.CDLL(str(root / LIBRARY))
-    library.softcann_answer_to.restype = ctypes.c_bool
+    library.softcann_claim_name.restype = ctypes.c_bool
     for name in CANN_LIBRARIES:
-        if not library.softcann_answer_to(name.encode()):
+        if not library.softcann_claim_name(name.encode()):
             raise SoftcannError(
                 f"This process has loaded another {name}. Call softcann.attach before importing torch."
             )

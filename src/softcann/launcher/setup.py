@@ -1,4 +1,4 @@
-"""What a user asked a run to be, and the environment that makes it so."""
+"""The options of a run, and the environment variables that pass them to the C library."""
 
 import os
 from pathlib import Path
@@ -13,14 +13,16 @@ from softcann.runtime.journal import JOURNAL
 
 
 class Setup(NamedTuple):
-    spelling: str  # of the chip
-    memory: str | None  # if it is not the part's own
+    """The options of one run."""
+
+    spelling: str  # the chip, as the user named it
+    memory: str | None  # a size such as "32GiB", or None for the part's own
     part: Part
     is_strict: bool
     checks_races: bool
 
     def environment(self, root: Path, journal: Path) -> dict[str, str]:
-        """The variables to set, for the tree at `root`."""
+        """The variables to set, for the SDK tree at `root`."""
         own = {
             settings.CHIP: self.spelling,
             settings.MEMORY: self.memory or "",
@@ -34,7 +36,7 @@ class Setup(NamedTuple):
 
 
 def choose_setup(chip: str | None, memory: str | None, *, is_strict: bool = False) -> Setup:
-    """What is not given comes from the environment, and then from the chip."""
+    """Resolve a run's options. Those not given come from the environment, or else are the defaults."""
     spelling = chip or os.environ.get(settings.CHIP) or DEFAULT_CHIP
     part = find_part(spelling)
     name = "The memory"
@@ -43,4 +45,5 @@ def choose_setup(chip: str | None, memory: str | None, *, is_strict: bool = Fals
     if memory is not None:
         part = part._replace(memory_bytes=settings.memory_bytes(memory, name))
     is_strict = is_strict or bool(settings.switch(settings.STRICT))
-    return Setup(spelling, memory, part, is_strict, is_strict or settings.switch(settings.CHECK) is not False)
+    checks_races = is_strict or settings.switch(settings.CHECK) is not False
+    return Setup(spelling, memory, part, is_strict=is_strict, checks_races=checks_races)

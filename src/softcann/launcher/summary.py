@@ -1,4 +1,4 @@
-"""What a run did, as text for its user and as JSON."""
+"""The summary of a run, as text and as JSON."""
 
 import os
 import signal
@@ -25,7 +25,7 @@ _SECTIONS = {
     "host": ("Host memory", "host_memory"),
     "mislabelled": ("Mislabelled", "mislabelled_copies"),
 }
-_NOT_STRICT = {"race": "a race", "slow": "a step on the AI CPU", "host": "a tensor in host memory"}
+_STRICT_KINDS = {"race": "a race", "slow": "a step on the AI CPU", "host": "a tensor in host memory"}
 
 
 def shown_bytes(size: int) -> str:
@@ -38,11 +38,9 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _described(finding: Finding) -> str:
-    place = (
-        finding.place.removeprefix(os.environ.get("PWD", "") + os.sep)
-        if "PWD" in os.environ
-        else finding.place
-    )
+    place = finding.place
+    if "PWD" in os.environ:
+        place = place.removeprefix(os.environ["PWD"] + os.sep)
     when = "once" if finding.times == 1 else f"{finding.times:,} times"
     where = f", {'at' if finding.times == 1 else 'first at'} {place}" if place else ""
     why = f": {finding.detail}" if finding.kind in ("refused", "unreported") else ""
@@ -51,12 +49,14 @@ def _described(finding: Finding) -> str:
 
 @dataclass(frozen=True)
 class Summary:
+    """What one run did, and whether it passes."""
+
     setup: Setup
     journal: Journal
     command_status: int = 0  # minus the signal, if one killed the command
 
     def findings(self, kind: str) -> list[Finding]:
-        """Those of one kind, the most frequent first."""
+        """The findings of one kind, the most frequent first."""
         return sorted(
             (each for each in self.journal.findings if each.kind == kind), key=lambda each: -each.times
         )
@@ -66,7 +66,8 @@ class Summary:
 
     @property
     def violations(self) -> list[str]:
-        return [text for kind, text in _NOT_STRICT.items() if self.setup.is_strict and self.findings(kind)]
+        """What --strict objects to."""
+        return [text for kind, text in _STRICT_KINDS.items() if self.setup.is_strict and self.findings(kind)]
 
     @property
     def status(self) -> int:
@@ -82,7 +83,7 @@ class Summary:
         mismatch = None if self.journal.findings else wheel_mismatch()
         hint = f" {mismatch}" if mismatch else ""
         if self.command_status < 0:
-            return self._death(-self.command_status) + hint
+            return self._killed_by(-self.command_status) + hint
         latest = {each.kind: each for each in self.journal.findings}
         exception = latest["exception"].detail if "exception" in latest else ""
         if "memory" in latest and (not exception or "memory" in exception.lower()):
@@ -91,7 +92,7 @@ class Summary:
             return f"{latest['refused'].subject} was refused."
         return exception or f"Exit status {self.command_status}.{hint}"
 
-    def _death(self, number: int) -> str:
+    def _killed_by(self, number: int) -> str:
         text = f"Killed by signal {number} ({signal.strsignal(number)})."
         if number == signal.SIGSEGV and self.setup.is_strict:
             return f"{text} Under --strict, the host's own access to device memory does that."
@@ -109,8 +110,8 @@ class Summary:
         )
         yield "Operators", [f"{_counted(self.total('called'), 'call')}: {names}" if called else "none called"]
         failed = self.total("memory")
-        unfitted = f"; {_counted(failed, 'allocation')} did not fit" if failed else ""
-        yield "Peak memory", [self.memory_text() + unfitted]
+        failures = f"; {_counted(failed, 'allocation')} did not fit" if failed else ""
+        yield "Peak memory", [self.memory_text() + failures]
         for kind, (label, _) in _SECTIONS.items():
             findings = self.findings(kind)
             lines = [_described(each) for each in findings[:_SHOWN_FINDINGS]]

@@ -24,7 +24,7 @@ _log = logging.getLogger("softcann")
 
 
 class _Failure:
-    """An exception from queued work. The first caller to wait for that work gets it, and else the log."""
+    """An exception from queued work. It is raised to the first caller who waits, or else logged."""
 
     def __init__(self, error: BaseException | None = None) -> None:
         self.error = error  # None once it has been raised
@@ -88,13 +88,13 @@ class _Task:
 
 
 class _Worker:
-    """The part of a stream that its thread holds, so that the stream itself can be collected."""
+    """A stream's queue and thread. The thread refers only to this, so that the Stream can be collected."""
 
     def __init__(self, failure: _Failure) -> None:
         self.tasks: deque[_Task] = deque()  # each leaves only once it is done
         self.wake_ups: SimpleQueue[bool] = SimpleQueue()  # False ends the thread
         self.failure = failure
-        self.is_orphaned = False
+        self.is_orphaned = False  # the process has forked, and the thread stayed with the parent
         self.thread = threading.Thread(target=self._serve, name="softcann stream", daemon=True)
         _workers.add(self)
         self.thread.start()
@@ -144,7 +144,7 @@ _finalizer: Any = None  # of `multiprocessing`, which drops it as a child starts
 
 
 def _finish_queued_work() -> None:
-    """Work may queue more, and so may later exit handlers: the threads are left running."""
+    """At exit, wait for all streams. Their threads stay, since later exit handlers may queue more."""
     global _is_exiting
     _is_exiting = True
     while unfinished := [task for worker in list(_workers) if (task := worker.last_unfinished())]:
@@ -158,14 +158,14 @@ def _finish_queued_work() -> None:
 
 
 def _finish_before_child_exits() -> None:
-    """A child of `multiprocessing` runs that module's finalizers, but no exit handlers."""
+    """Finish queued work in a child of `multiprocessing`, which runs finalizers but no exit handlers."""
     global _finalizer
     if not (_finalizer and _finalizer.still_active()) and (util := sys.modules.get("multiprocessing.util")):
         _finalizer = util.Finalize(None, _finish_queued_work, exitpriority=100)  # before its queues close
 
 
 def _orphan_workers() -> None:
-    """In a forked child, the threads and their work stayed with the parent."""
+    """In a forked child, fail all unfinished work: the streams' threads stayed with the parent."""
     global _is_exiting
     _is_exiting = False
     _unraised.clear()
@@ -221,6 +221,7 @@ class Stream:
             _finish_queued_work()  # nothing else is left to wait for it
 
     def _mark(self) -> _Task:
+        """A task that is done once all the work queued so far is."""
         worker = self._live_worker()
         mark = _Task(worker)
         if worker.last_unfinished():
@@ -242,7 +243,7 @@ class Stream:
         return True
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """The same as `wait`, but running out of time raises `TimeoutError`."""
+        """Wait for the queued work, and raise its first failure, or `TimeoutError` if time runs out."""
         if not self.wait(timeout):
             raise TimeoutError(f"The stream still has work after {timeout} seconds.")
 
@@ -254,6 +255,7 @@ class Stream:
 
 
 def _follow(mark: _Task, worker: _Worker) -> None:
+    """Wait for another stream's mark, and take over its failure."""
     mark.wait()
     worker.fail(mark.failure)
 

@@ -22,7 +22,7 @@ static void download(aclrtStream stream) { SUCCEEDS(aclrtMemcpyAsync(pinned, 4, 
 static void round_up(aclrtStream stream) {
     aclTensor *tensor = row(data, ACL_FLOAT, 1);
     QUEUE(stream, InplaceCeil, tensor);
-    SUCCEEDS(aclDestroyTensor(tensor)); /* parked work must not need it */
+    SUCCEEDS(aclDestroyTensor(tensor)); /* deferred work must not need it */
 }
 
 static void a_wait_before_the_record(void) {
@@ -48,7 +48,7 @@ static void a_wait_before_the_record(void) {
         EXPECT(*pinned == turn + 1);
     }
 
-    /* A forced destruction drops parked work. */
+    /* A forced destruction drops deferred work. */
     aclrtStream doomed;
     SUCCEEDS(aclrtCreateStream(&doomed));
     SUCCEEDS(aclrtStreamWaitEvent(doomed, uploaded));
@@ -105,7 +105,7 @@ static void callbacks(void) {
 }
 
 /* This is a race, and the only report of the program. Still, the work must find its memory whole. */
-static void memory_freed_under_parked_work(void) {
+static void memory_freed_under_deferred_work(void) {
     float *source = device(1 << 20, NULL), unused = 0;
     SUCCEEDS(aclrtMemcpy(source, 4, &(float){7}, 4, ACL_MEMCPY_HOST_TO_DEVICE));
     pthread_mutex_lock(&gate);
@@ -126,6 +126,6 @@ int main(void) {
     a_wait_before_the_record();
     host_functions();
     callbacks();
-    memory_freed_under_parked_work();
+    memory_freed_under_deferred_work();
     return 0;
 }

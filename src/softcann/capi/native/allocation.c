@@ -29,7 +29,7 @@ aclError aclrtMallocHost(void **hostPtr, size_t size) {
 static int free_for_program(void *pointer, Allocator allocator) {
     Block *block;
     TRY(find_block_to_free(pointer, allocator, &block));
-    judge_release(block, block->start, block->size);
+    check_free_for_races(block, block->start, block->size);
     free_block(block);
     return ACL_SUCCESS;
 }

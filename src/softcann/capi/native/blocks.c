@@ -13,7 +13,7 @@ enum {
     PAGED_BYTES = 32 << 10, /* a block this large has pages of its own */
     REMEMBERED_BLOCKS = 1024,
 };
-#define LARGEST_BLOCK ((size_t)1 << 47)
+#define LARGEST_BLOCK ((size_t)1 << 47) /* a whole address space; larger sizes are cut to it, and then fail */
 
 const char *const allocator_names[ALLOCATORS] = {"aclrtMalloc", "aclrtMallocHost", "aclrtReserveMemAddress"};
 
@@ -22,23 +22,23 @@ static Block *oldest_freed, *newest_freed;
 static size_t freed_count, freed_bytes;
 static struct {
     size_t count, bytes;
-} live_totals[ALLOCATORS + 1]; /* the last is for all together */
+} live_totals[ALLOCATORS + 1]; /* by allocator; the last is for all blocks that have pages of their own */
 
-/* Blocks that meet compare equal. Only a probe can meet another. */
+/* Orders blocks by address. Overlapping ones compare equal, which is how a search finds a range's block. */
 static int compare_blocks(const void *first, const void *second) {
     const Block *left = first, *right = second;
     if (left->start >= right->start + right->size + MARGIN_BYTES) return 1;
     return left->start + left->size + MARGIN_BYTES <= right->start ? -1 : 0;
 }
 
-static Block *block_meeting(uintptr_t start, size_t size) {
+static Block *block_overlapping(uintptr_t start, size_t size) {
     Block probe;
-    probe.start = start, probe.size = size - MARGIN_BYTES; /* it has no margin; the sum wraps back */
+    probe.start = start, probe.size = size - MARGIN_BYTES; /* cancels the margin, even if this wraps round */
     Block **found = tfind(&probe, &block_tree, compare_blocks);
     return found ? *found : NULL;
 }
 
-Block *block_at(uintptr_t address) { return block_meeting(address, 1); }
+Block *block_at(uintptr_t address) { return block_overlapping(address, 1); }
 
 /* ---- A block's storage ---- */
 
@@ -68,10 +68,10 @@ static bool acquire_storage(Block *block) {
     return is_whole;
 }
 
-/* Gives back what a freed block no longer needs: its contents, and later its addresses. */
+/* Releases a freed block's contents once no work uses them, and its addresses once it is forgotten. */
 static void shrink_freed(Block *block) {
     if (!block->is_freed || block->users) return;
-    forget_trails(block);
+    drop_logs(block);
     if (block->is_forgotten) release_storage(block);
     else if (has_pages(block)) discard_pages(block->bytes, storage_bytes(block));
 }
@@ -123,8 +123,8 @@ int allocate_block(size_t size, Allocator allocator, Block **result) {
     if (allocator == DEVICE_MEMORY && !claim_device_bytes(rounded)) return refuse_allocation(size);
     Block *block = NEW(Block, .size = rounded, .allocator = allocator, .references = 1);
     bool fits = allocator != PINNED_MEMORY || live_totals[allocator].bytes + rounded <= (size_t)settings.host_bytes;
-    while (fits && !acquire_storage(block)) {
-        fits = oldest_freed;
+    while (fits && !acquire_storage(block)) { /* try once more, with the addresses that freed blocks kept */
+        fits = oldest_freed != NULL;
         while (oldest_freed) forget_oldest();
     }
     if (!fits || !tsearch(block, &block_tree, compare_blocks)) {
@@ -184,7 +184,7 @@ int check_access(const char *name, Block *block, uintptr_t address, int64_t low,
     uintptr_t start = address + low, end = address + high;
     bool is_range = 0 < start && start < end && end <= INT64_MAX;
     if (!block) block = block_at(address);
-    if (!block && is_range) block = block_meeting(start, end - start);
+    if (!block && is_range) block = block_overlapping(start, end - start);
     *access = (Access){.block = block, .start = start, .end = end};
     if (!block) {
         if (is_range && is_mapped(start, end - start)) return ACL_SUCCESS;

@@ -1,5 +1,5 @@
-/* Host functions in a stream's order. As on a device they run on another thread, never inside the launching call,
- * whose caller may hold a lock that the function needs. */
+/* Callbacks: the program's functions, run in a stream's order. As on a device they run on another thread, never
+ * inside the launching call, whose caller may hold a lock that the function needs. */
 #include "streams.h"
 
 typedef struct Callback {
@@ -7,7 +7,7 @@ typedef struct Callback {
     aclrtCallback function;
     void *argument;
     uint64_t thread; /* the one that subscribed, or 0 for a new one */
-    Point *done;
+    SyncPoint *done;
     struct Callback *next_due;
 } Callback;
 
@@ -20,11 +20,11 @@ static void end_callback(Callback *callback) {
 }
 
 static void call_back(Callback *callback) {
-    unlock_books();
+    unlock_runtime();
     callback->function(callback->argument);
-    lock_books();
+    lock_runtime();
     end_callback(callback);
-    resume_parked_work();
+    resume_deferred_work();
 }
 
 static void *call_back_on_new_thread(void *callback) {
@@ -33,6 +33,7 @@ static void *call_back_on_new_thread(void *callback) {
     return NULL;
 }
 
+/* The stream has reached the callback: hand it to its subscribed thread, or to a new one. */
 static void make_due(Work *work, Stream *stream) {
     Callback *callback = (Callback *)work, **link = &due_callbacks;
     if (!stream) return end_callback(callback);
@@ -42,20 +43,16 @@ static void make_due(Work *work, Stream *stream) {
         *link = callback;
         return announce_change();
     }
-    pthread_t thread;
-    sigset_t signals;
-    block_signals(&signals);
-    int error = pthread_create(&thread, NULL, call_back_on_new_thread, callback);
-    pthread_sigmask(SIG_SETMASK, &signals, NULL);
-    if (!error) return (void)pthread_detach(thread);
+    if (start_thread(NULL, NULL, call_back_on_new_thread, callback) == 0) return;
     keep_failure(stream, work->function, "The host has no thread left for a host function.");
     end_callback(callback);
 }
 
 static int launch_callback(Stream *stream, aclrtCallback fn, void *argument, uint64_t thread, bool blocks) {
     if (!fn) return refuse(ACL_ERROR_INVALID_PARAM, "fn is null. Pass a function.");
-    Point *done = new_point();
-    Callback *callback = NEW(Callback, {.finish = make_due}, fn, argument, thread, hold_point(done), NULL);
+    SyncPoint *done = new_point();
+    Callback *callback = NEW(Callback, .work.finish = make_due, .function = fn, .argument = argument, .thread = thread,
+                             .done = hold_point(done));
     stream->references++;
     int status = submit(stream, &callback->work);
     if (blocks && !status) submit_wait(stream, done);

@@ -3,11 +3,12 @@
 #include "streams.h"
 
 static Context default_context;
-static size_t device_users;
+static size_t device_users;     /* calls of aclrtSetDevice that no reset has undone */
 static bool has_default_device; /* aclInit's file names one, so a thread need not set it */
 
+/* The calling thread's current context. */
 static _Thread_local struct {
-    bool is_default; /* which stays so if the default context is closed and opened again */
+    bool is_default; /* it is the default context, even if that is closed and opened again */
     void *handle;
 } bound_context;
 
@@ -85,7 +86,7 @@ static int reset_device(int32_t id, bool is_forced) {
                       "The device is not set. Reset it once for each aclrtSetDevice.");
     device_users = is_forced ? 0 : device_users - 1;
     if (!device_users) close_context(&default_context);
-    resume_parked_work();
+    resume_deferred_work();
     return status;
 }
 
@@ -110,7 +111,7 @@ aclError aclrtCreateContext(aclrtContext *context, int32_t deviceId) {
     RUNTIME_CALL;
     NEEDS(context);
     TRY(check_device(deviceId));
-    Context *made = new_record(sizeof *made);
+    Context *made = checked_malloc(sizeof *made);
     open_context(made);
     bind_context(made);
     *context = made->handle;

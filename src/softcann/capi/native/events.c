@@ -1,24 +1,24 @@
-/* Events. The three functions that create them give three behaviours before the first record. */
+/* Events. The three functions that create them differ in what a wait does before the first record. */
 #include "handles.h"
 #include "streams.h"
 
 typedef enum {
-    PLAIN_EVENT,   /* it may not be waited for */
-    FLAGGED_EVENT, /* a wait lasts until the record */
-    EX_EVENT,      /* it counts as complete */
+    PLAIN_EVENT,   /* from aclrtCreateEvent: the wait is refused */
+    FLAGGED_EVENT, /* from aclrtCreateEventWithFlag: the wait lasts until the record */
+    EX_EVENT,      /* from aclrtCreateEventExWithFlag: the wait ends at once */
 } EventKind;
 
 typedef struct {
     EventKind kind;
     bool can_be_awaited, was_recorded;
-    Point *recorded; /* by the latest record, unless a reset followed */
-    Point *promised; /* what streams wait for, and the next record will reach */
+    SyncPoint *recorded; /* by the latest record, unless a reset followed */
+    SyncPoint *promised; /* what streams wait for, and the next record will reach */
 } Event;
 
-/* A record or a reset, on its way through a stream. */
+/* A record or a reset of an event, as work in a stream. */
 typedef struct {
     Work work;
-    Point *point;
+    SyncPoint *point;
     aclrtEvent event;
 } Marker;
 
@@ -60,7 +60,7 @@ aclError aclrtDestroyEvent(aclrtEvent event) {
     release_point(found->promised);
     release_point(found->recorded);
     free(found);
-    resume_parked_work();
+    resume_deferred_work();
     return ACL_SUCCESS;
 }
 
@@ -71,7 +71,7 @@ static void finish_record(Work *work, Stream *stream) {
     free(marker);
 }
 
-/* Waits that are already parked keep their point, and a later record stays. */
+/* Waits that are already deferred keep their point, and a later record stays. */
 static void finish_reset(Work *work, Stream *stream) {
     Marker *marker = (Marker *)work;
     Event *event = object_of(marker->event, EVENT);
@@ -106,7 +106,7 @@ aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream) {
                       "An event from aclrtCreateEventExWithFlag needs no reset. Just record it again.");
     TRY(check_sync_flag(found));
     TRY(find_own_stream(stream, &target));
-    Point *point = found->recorded ? found->recorded : found->promised;
+    SyncPoint *point = found->recorded ? found->recorded : found->promised;
     return point ? submit(target, &NEW(Marker, {.finish = finish_reset}, hold_point(point), event)->work) : ACL_SUCCESS;
 }
 
@@ -120,7 +120,7 @@ aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
         return refuse(ACL_ERROR_RT_PARAM_INVALID, "event was never recorded. Record it first, or create it with "
                                                   "aclrtCreateEventWithFlag and ACL_EVENT_SYNC.");
     if (found->kind == FLAGGED_EVENT && !found->recorded && !found->promised) found->promised = new_point();
-    Point *point = found->recorded ? found->recorded : found->promised;
+    SyncPoint *point = found->recorded ? found->recorded : found->promised;
     if (point) submit_wait(target, point);
     return ACL_SUCCESS;
 }
@@ -129,7 +129,7 @@ aclError aclrtSynchronizeEvent(aclrtEvent event) {
     RUNTIME_CALL;
     LOOK_UP(Event, found, EVENT, event);
     if (!found->recorded) return ACL_SUCCESS;
-    Point *point = hold_point(found->recorded);
+    SyncPoint *point = hold_point(found->recorded);
     while (!point->is_reached) await_change(NULL);
     settle_clock(&point->clock);
     release_point(point);

@@ -17,7 +17,7 @@ static void finish_executor(Work *work, Stream *stream);
 
 static Executor *new_executor(Operator *operator, Plan *plan, const Operand *operands, size_t count) {
     size_t size = sizeof(Executor) + count * sizeof(Operand) + (count + 1) * (sizeof(Access) + sizeof(int64_t));
-    Executor *executor = new_record(size);
+    Executor *executor = checked_malloc(size);
     Access *accesses = (Access *)(executor->operands + count);
     *executor = (Executor){
         .work = {.run = run_executor, .finish = finish_executor, .accesses = accesses},
@@ -44,28 +44,29 @@ static void finish_executor(Work *work, Stream *stream) { (void)stream, free_exe
 typedef struct {
     const Executor *executor;
     const int64_t *table;
-    bool has_declined;
+    bool needs_python;
 } TableRun;
 
 static void launch_table(void *argument) {
     TableRun *run = argument;
-    run->has_declined = run->executor->plan->replay->run(run->table, run->executor->frame);
+    run->needs_python = run->executor->plan->replay->run(run->table, run->executor->frame);
 }
 
-/* Runs one of the plan's tables. If that declines, Python's `method` does the job, or refuses it. */
+/* Runs one of the plan's tables. If native code cannot finish it, as when operands partly overlap, the bridge's
+ * `method` runs it in Python, or refuses. */
 static int run_table(const Executor *executor, const int64_t *table, const char *method) {
     const Plan *plan = executor->plan;
     if (!is_python_alive()) return refuse_at_exit();
-    unlock_books();
+    unlock_runtime();
     TableRun run = {executor, table, false};
     run_kernels(launch_table, &run);
-    lock_books();
-    if (!run.has_declined) return OK;
-    Answer shapes; /* for each output whose shape depends on the data: its operand, its rank and its dims */
-    TRY(ask_python(method, plan->object, executor->frame, (executor->operand_count + 1) * sizeof(int64_t), &shapes));
+    lock_runtime();
+    if (!run.needs_python) return OK;
+    Reply shapes; /* for each output whose shape depends on the data: its operand, its rank and its dims */
+    TRY(call_python(method, plan->object, executor->frame, (executor->operand_count + 1) * sizeof(int64_t), &shapes));
     for (const int64_t *word = shapes.words; word < shapes.words + shapes.word_count; word += 2 + word[1])
         set_true_shape(executor->operands[word[0]].tensor, word + 2, word[1]);
-    free_answer(&shapes);
+    free_reply(&shapes);
     return OK;
 }
 
@@ -77,20 +78,21 @@ static int count_refusal(const char *name, int status) {
 
 /* ---- Phase 1 ---- */
 
-static int plan_afresh(Executor *executor, int64_t chip, const Argument *arguments) {
-    Reading *reading;
-    TRY(read_arguments(executor->operator, chip, arguments, true, &reading));
+/* Has Python check and plan a call that is not in the cache. */
+static int plan_in_python(Executor *executor, int64_t chip, const Argument *arguments) {
+    CallArguments *call;
+    TRY(read_arguments(executor->operator, chip, arguments, true, &call));
     Words request = {0};
-    append_words(&request, reading->words.values, reading->words.length);
-    bool is_wild = reading->is_wild;
-    Answer answer;
-    int status = ask_python("plan", NULL, request.values, request.length * sizeof(int64_t), &answer);
+    append_words(&request, call->words.values, call->words.length);
+    bool is_malformed = call->is_malformed;
+    Reply reply;
+    int status = call_python("plan", NULL, request.values, request.length * sizeof(int64_t), &reply);
     free(request.values);
     if (status) return status;
-    executor->plan->object = answer.object;
-    executor->plan->replay = (Replay *)answer.words;
-    free(answer.text);
-    if (!is_wild) cache_plan(executor->plan);
+    executor->plan->object = reply.object;
+    executor->plan->replay = (Replay *)reply.words;
+    free(reply.text);
+    if (!is_malformed) cache_plan(executor->plan);
     return OK;
 }
 
@@ -100,13 +102,13 @@ aclnnStatus first_phase(const char *function, Operator *operator, const Argument
     NEEDS(workspaceSize);
     NEEDS(executor);
     int64_t chip;
-    Reading *reading;
-    TRY(chip_in_force(&chip));
-    TRY(count_refusal(operator->name, read_arguments(operator, chip, arguments, false, &reading)));
-    Plan *known = reading->is_wild ? NULL : cached_plan(&reading->words);
-    Plan *plan = known ? known : new_plan(&reading->words);
-    Executor *made = new_executor(operator, plan, reading->operands, reading->operand_count);
-    int status = known ? OK : plan_afresh(made, chip, arguments);
+    CallArguments *call;
+    TRY(current_chip(&chip));
+    TRY(count_refusal(operator->name, read_arguments(operator, chip, arguments, false, &call)));
+    Plan *known = call->is_malformed ? NULL : cached_plan(&call->words);
+    Plan *plan = known ? known : new_plan(&call->words);
+    Executor *made = new_executor(operator, plan, call->operands, call->operand_count);
+    int status = known ? OK : plan_in_python(made, chip, arguments);
     if (!status && plan->replay->checks) status = run_table(made, plan->replay->checks, "check_frame");
     if (status) return free_executor(made), status;
     *workspaceSize = plan->replay->workspace_bytes;
@@ -135,9 +137,10 @@ static int find_operand(const Operand *operand, Tensor **result) {
     return refuse(code, "aclInitTensor changed %s after phase 1. Call phase 1 again.", operand->name);
 }
 
+/* Checks a tensor's memory, and puts its address in the frame. */
 static int bind_tensor(Executor *executor, size_t index) {
     const Operand *operand = &executor->operands[index];
-    const Use *use = &executor->plan->replay->uses[index];
+    const OperandUse *use = &executor->plan->replay->uses[index];
     Tensor *tensor;
     TRY(find_operand(operand, &tensor));
     if (use->low == use->high) return OK;
@@ -203,32 +206,36 @@ aclnnStatus second_phase(const char *function, void *workspace, uint64_t workspa
 
 /* ---- Managing executors ---- */
 
-/* These functions have a status of their own for NULL. */
-#define PRESENT(handle) \
+/* Like NEEDS, but with the status that CANN gives in these functions. */
+#define NEEDS_HANDLE(handle) \
     if (!(handle)) return refuse(ACLNN_ERR_INNER_NULLPTR, #handle " is null. Pass the one from phase 1.")
 
-/* For each operand: its address and, for a tensor, its whole description; or else -1. */
+/* For each operand: its address and, for a tensor, its whole description; or else NULL_WORD. */
 static int describe_operands(const Executor *executor, Words *words) {
     for (const Operand *operand = executor->operands; operand < executor->operands + executor->operand_count;
          operand++) {
         Tensor *tensor = NULL;
         if (operand->tensor) TRY(find_operand(operand, &tensor));
-        append_words(words, (int64_t[]){tensor ? tensor->address : (uintptr_t)operand->cell, -1}, tensor ? 1 : 2);
-        if (tensor) append_words(words, tensor->words, tensor->word_count);
+        if (tensor) {
+            append_words(words, &(int64_t){tensor->address}, 1);
+            append_words(words, tensor->words, tensor->word_count);
+        } else {
+            append_words(words, (int64_t[]){(int64_t)operand->cell, NULL_WORD}, 2);
+        }
     }
     return OK;
 }
 
 aclnnStatus aclSetAclOpExecutorRepeatable(aclOpExecutor *executor) {
     ACLNN_CALL;
-    PRESENT(executor);
+    NEEDS_HANDLE(executor);
     LOOK_UP(Executor, found, EXECUTOR, executor);
     Plan *plan = found->plan;
     Words words = {0};
     plan->references++;
     int status = describe_operands(found, &words);
     if (!status)
-        status = ask_python("check_repeating", plan->object, words.values, words.length * sizeof(int64_t), NULL);
+        status = call_python("check_repeating", plan->object, words.values, words.length * sizeof(int64_t), NULL);
     release_plan(plan);
     free(words.values);
     if (!status && object_of(executor, EXECUTOR)) found->is_repeatable = true;
@@ -237,7 +244,7 @@ aclnnStatus aclSetAclOpExecutorRepeatable(aclOpExecutor *executor) {
 
 aclnnStatus aclDestroyAclOpExecutor(aclOpExecutor *executor) {
     ACLNN_CALL;
-    PRESENT(executor);
+    NEEDS_HANDLE(executor);
     LOOK_UP(Executor, found, EXECUTOR, executor);
     drop_handle(executor);
     free_executor(found);
@@ -245,11 +252,11 @@ aclnnStatus aclDestroyAclOpExecutor(aclOpExecutor *executor) {
 }
 
 static int set_tensor_address(aclOpExecutor *executor, aclTensor *tensor, void *address) {
-    PRESENT(tensor);
+    NEEDS_HANDLE(tensor);
     LOOK_UP(Tensor, found, TENSOR, tensor);
     if (executor && !object_of(executor, EXECUTOR)) return refuse_handle(executor, EXECUTOR, "executor");
     point_tensor_at(found, address);
-    PRESENT(executor); /* CANN, too, has changed the pointer by now */
+    NEEDS_HANDLE(executor); /* CANN, too, has changed the pointer by now */
     return OK;
 }
 

@@ -1,5 +1,10 @@
-/* The table of handles. From the top, a handle's bits are its type's tag, its slot's generation and its slot.
- * The tag makes it an address that no process can map. */
+/* The table of handles. A handle has three fields:
+ *
+ *     bits 63 to 48      47 to 26                       25 to 0
+ *     FIRST_TAG + type   how often the slot was freed   the slot's index
+ *
+ * The tag makes it an address that no process can map.
+ */
 #include "handles.h"
 
 enum { SLOT_BITS = 26, TAG_SHIFT = 48, FIRST_TAG = 0x5C01 };
@@ -38,7 +43,7 @@ static size_t take_slot(void) {
     }
     if (slot_count == slot_capacity) {
         slot_capacity = slot_capacity ? 2 * slot_capacity : 256;
-        handle_slots = resized_record(handle_slots, slot_capacity * sizeof *handle_slots);
+        handle_slots = checked_realloc(handle_slots, slot_capacity * sizeof *handle_slots);
     }
     handle_slots[slot_count].generation = 0;
     return slot_count++;
@@ -66,7 +71,7 @@ void drop_handle(const void *handle) {
     live_counts[type_of(handle)]--;
     slot->handle = 0;
     slot->object = NULL;
-    if (++slot->generation == GENERATION_LIMIT) return; /* the slot retires */
+    if (++slot->generation == GENERATION_LIMIT) return; /* the slot is never used again */
     slot->next_free = first_free;
     first_free = slot_of(handle) + 1;
 }

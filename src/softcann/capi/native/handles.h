@@ -1,4 +1,4 @@
-/* Handles: numbers that stand for objects. None is ever used twice, so a stale one is always recognised. */
+/* Handles: the opaque pointers that a program holds. None is issued twice, so a stale one is always recognised. */
 #pragma once
 
 #include "calls.h"
@@ -27,7 +27,7 @@ void *object_of(const void *handle, HandleType type); /* NULL unless the handle 
 void replace_object(const void *handle, void *object);
 void drop_handle(const void *handle);
 
-/* Says why `object_of` gave NULL for the parameter of this name. */
+/* Refuses the parameter of this name, and says why `object_of` gave NULL for it. */
 int refuse_handle(const void *handle, HandleType type, const char *name);
 
 /* Declares `variable` as the object behind a parameter, or returns the refusal. */

@@ -11,6 +11,7 @@
 
 enum { ACCOUNT_LIMIT = 1023, FINDING_LIMIT = 16384 };
 
+/* One process's share of the device's memory. */
 typedef struct {
     _Atomic int64_t process; /* its id, or 0 */
     _Atomic int64_t used_bytes;
@@ -34,23 +35,26 @@ void open_journal(const char *path) {
     void *mapped = fits ? mmap(NULL, sizeof(Journal), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
     if (file >= 0) close(file);
     if (mapped != MAP_FAILED) return (void)(journal = mapped);
-    /* The run has ended, or belongs to another user or container. Its summary must not pass for this process's. */
+    /* The run has ended, or belongs to another user or container, so its summary will leave this process out. */
     fputs("softcann: this process cannot reach its run's journal, so it prints its own reports.\n", stderr);
     settings.prints_findings = settings.is_checking;
 }
 
 /* ---- Findings ---- */
 
+#define FNV_OFFSET_BASIS 0xCBF29CE484222325
+#define FNV_PRIME 0x100000001B3
+
 static uint64_t hash_text(uint64_t hash, const char *text) { /* FNV-1a */
-    while (*text) hash = (hash ^ (unsigned char)*text++) * 0x100000001B3;
+    while (*text) hash = (hash ^ (unsigned char)*text++) * FNV_PRIME;
     return hash;
 }
 
 #define SET_TEXT(field, text) snprintf(field, sizeof field, "%.*s", (int)sizeof field - 1, text)
 
 Finding *finding_for(const char *kind, const char *subject, const char *detail, const char *place) {
-    static Finding overflow = {.count = 1};
-    uint64_t hash = hash_text(hash_text(0xCBF29CE484222325, kind), subject) | 1;
+    static Finding overflow = {.count = 1}; /* stands in once the journal is full, and is never printed */
+    uint64_t hash = hash_text(hash_text(FNV_OFFSET_BASIS, kind), subject) | 1; /* never 0 */
     for (uint64_t index = 0; index < journal->finding_count && index < FINDING_LIMIT; index++)
         if (journal->findings[index].hash == hash) return &journal->findings[index];
     uint64_t index = journal->finding_count++; /* two processes may add the same one; the reader merges those */
@@ -66,7 +70,7 @@ Finding *finding_for(const char *kind, const char *subject, const char *detail, 
 
 void count_finding(Finding *finding) {
     if (finding->count++ || !settings.prints_findings) return;
-    static const char *const printed[] = {"race", "slow", "host", "mislabelled"}; /* the rest are not silent */
+    static const char *const printed[] = {"race", "slow", "host", "mislabelled"}; /* the other kinds fail a call */
     for (size_t index = 0; index < LENGTH_OF(printed); index++)
         if (!strcmp(finding->kind, printed[index])) dprintf(STDERR_FILENO, "softcann check: %s\n", finding->detail);
 }
@@ -88,17 +92,17 @@ void locate_new_finding(void) {
     new_finding = NULL;
     char message[MESSAGE_BYTES]; /* a failure here is not the caller's */
     strcpy(message, current_message());
-    Answer answer;
-    if (ask_python("locate", NULL, "", 0, &answer)) return set_message(message);
-    SET_TEXT(finding->place, answer.text);
-    free_answer(&answer);
+    Reply reply;
+    if (call_python("locate", NULL, "", 0, &reply)) return set_message(message);
+    SET_TEXT(finding->place, reply.text);
+    free_reply(&reply);
 }
 
 Finding *record_for_python(const char *kind, const char *subject, const char *detail, const char *place, bool counts) {
-    lock_books();
+    lock_runtime();
     Finding *finding = finding_for(kind, subject, detail, place);
     if (counts) count_finding(finding);
-    unlock_books();
+    unlock_runtime();
     return finding;
 }
 
@@ -106,7 +110,7 @@ Finding *record_for_python(const char *kind, const char *subject, const char *de
 
 static bool has_ended(int64_t process) { return kill(process, 0) != 0 && errno == ESRCH; }
 
-/* Accounts are taken from the front, and those of processes that have ended are used again. */
+/* This process's account. It takes the first that is unused, or whose process has ended. */
 static Account *own_account(void) {
     static Account spare, *own = &spare;
     int64_t process = getpid();

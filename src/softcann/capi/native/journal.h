@@ -7,7 +7,8 @@
 
 #include "calls.h"
 
-/* One thing that happened, and how often. The kind and the subject identify it; the rest is from its first time. */
+/* An event that the summary reports, such as a race, with its count. The kind and the subject identify it. The
+ * detail and the place, which is a source line, are from its first time. */
 typedef struct {
     _Atomic uint64_t count;
     _Atomic uint64_t hash; /* of the kind and the subject, or 0 while the entry is being written */
@@ -20,16 +21,16 @@ void open_journal(const char *path); /* "" for none */
 Finding *finding_for(const char *kind, const char *subject, const char *detail, const char *place);
 void count_finding(Finding *finding);
 
-/* Counts a finding that is all one sentence. It names no addresses or shapes, so a loop makes one entry. */
+/* Counts a finding whose subject is its message. Leave addresses and shapes out, so that a loop makes one entry. */
 void report(const char *kind, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
 
-/* If this thread has just reported something new, asks Python for the user's line. That takes the GIL. */
+/* If this thread has just reported a new finding, asks Python for its source line. That takes the GIL. */
 void locate_new_finding(void);
 
 /* `finding_for` and, if asked, `count_finding`, for a caller that does not hold the lock. */
 Finding *record_for_python(const char *kind, const char *subject, const char *detail, const char *place, bool counts);
 
-/* The device's memory, which the processes of a run share. */
+/* Accounting of the device's memory, which the processes of a run share. */
 bool claim_device_bytes(size_t size);
 void return_device_bytes(size_t size);
 size_t used_device_bytes(void);

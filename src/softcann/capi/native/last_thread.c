@@ -22,7 +22,7 @@ static bool is_thread_of_program(long id) {
 }
 
 static void *exit_after_last_thread(void *unused) {
-    int quiet_scans = 0; /* one alone could miss a thread that starts another and ends meanwhile */
+    int quiet_scans = 0; /* a single scan could miss a thread that starts another and ends meanwhile */
     for (DIR *threads; (threads = opendir("/proc/self/task")); usleep(WATCH_MICROSECONDS)) {
         struct dirent *thread;
         while ((thread = readdir(threads)) && !is_thread_of_program(atol(thread->d_name))) continue;
@@ -33,13 +33,7 @@ static void *exit_after_last_thread(void *unused) {
     return unused;
 }
 
-static void start_watcher(void *unused) {
-    pthread_t watcher;
-    sigset_t signals;
-    block_signals(&signals);
-    if (pthread_create(&watcher, NULL, exit_after_last_thread, unused) == 0) pthread_detach(watcher);
-    pthread_sigmask(SIG_SETMASK, &signals, NULL);
-}
+static void start_watcher(void *unused) { start_thread(NULL, NULL, exit_after_last_thread, unused); }
 
 /* A key's destructor runs at pthread_exit, and not at `exit` or when `main` returns. */
 __attribute__((constructor)) static void watch_main_thread(void) {

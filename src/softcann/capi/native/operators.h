@@ -1,8 +1,12 @@
-/* The two phases of every operator. Python checks and plans a call once; C finds that plan again, and replays it.
+/* The two phases of every operator. Python checks and plans a call once; C caches that plan, and replays it.
  *
- * A plan's key is an array of words: the chip, the operator, and then each argument's part, as arguments.c writes
- * them. It holds no value and no address. Those reach the plan in a frame: an address for each operand, in
- * parameter order, and then the workspace's.
+ * For example, aclnnAddsGetWorkspaceSize(self, other, alpha, out, ...) and then aclnnAdds(workspace, ...) use
+ *
+ *     key      chip, operator, self's layout, other's dtype, alpha's dtype, out's layout
+ *     frame    the addresses of self's data, other's value, alpha's value, out's data and the workspace
+ *
+ * Phase 1 looks the plan up by its key (arguments.c, plans.c), which holds no value and no address. Phase 2 fills
+ * in the frame, and runs the plan's table of kernel launches on it (executors.c).
  */
 #pragma once
 
@@ -10,7 +14,7 @@
 #include "journal.h"
 #include "streams.h"
 
-/* What C must know of a parameter. ../sdk/source.py spells these letters. */
+/* The kinds of parameter. ../planning.py has the same letters. */
 typedef enum {
     TENSOR_KIND = 't',
     TENSORS_KIND = 'T',
@@ -20,15 +24,15 @@ typedef enum {
     FLOATS_KIND = 'F',
     BOOLEANS_KIND = 'B',
     TEXT_KIND = 'x',
-    STRUCTURAL_KIND = 'a', /* a by-value number that is part of the key */
-    NUMBER_KIND = 'n',     /* one that is not */
+    STRUCTURAL_KIND = 'a', /* a number that is passed by value, and is part of the key */
+    NUMBER_KIND = 'n',     /* the same, but passed in the frame */
 } ParameterKind;
 
 typedef struct {
     const char *name;  /* of phase 2's function */
     const char *kinds; /* a letter for each parameter */
     const char *const *parameter_names;
-    int64_t number; /* its place in Python's list */
+    int64_t number; /* its index in Python's NUMBERED_OPERATORS */
     Finding *calls;
 } Operator;
 
@@ -46,6 +50,9 @@ aclnnStatus second_phase(const char *function, void *workspace, uint64_t workspa
 
 /* ---- arguments.c ---- */
 
+enum { NULL_WORD = -1 };
+
+/* A growable array of words. */
 typedef struct {
     int64_t *values;
     size_t length, capacity;
@@ -53,7 +60,7 @@ typedef struct {
 
 void append_words(Words *words, const int64_t *values, size_t count);
 
-/* A tensor by its handle, or else a private copy of a scalar or a number. */
+/* An argument that has a slot in the frame: a tensor's handle, or else a copy of a scalar or a number in `cell`. */
 typedef struct {
     _Alignas(16) char cell[16];
     const void *tensor;
@@ -66,33 +73,35 @@ typedef struct {
     Words words;
     Operand *operands;
     size_t operand_count, operand_capacity;
-    bool is_wild; /* some tensor is, and the key must not be used */
-} Reading;
+    bool is_malformed; /* some tensor is, so the key must not be used */
+} CallArguments;
 
 /* With `is_whole`, the words hold each tensor's whole description, for Python. Otherwise they are the key. */
-int read_arguments(const Operator *operator, int64_t chip, const Argument *arguments, bool is_whole, Reading **result);
+int read_arguments(const Operator *operator, int64_t chip, const Argument *arguments, bool is_whole,
+                   CallArguments **result);
 
 /* ---- plans.c ---- */
 
-/* What a plan does with an operand, in bytes from the frame's address. Nothing, if the range is empty. */
+/* The bytes of an operand that a plan touches, counted from its address in the frame. The range may be empty. */
 typedef struct {
     int64_t low, high, is_written;
     Footprint footprint;
-} Use;
+} OperandUse;
 
-/* As Python gives it: all 64-bit words. */
+/* All that C needs to run a plan. Python sends it as words. */
 typedef struct {
     int64_t (*run)(const int64_t *table, const int64_t *frame); /* other than 0 means that Python must take over */
-    const int64_t *table, *checks;
+    const int64_t *table;                                       /* the launches of phase 2 */
+    const int64_t *checks; /* those of phase 1, which check scalars' values; or NULL */
     uint64_t workspace_bytes;
     Finding *slow_steps; /* NULL if there are none */
-    Use uses[];
+    OperandUse uses[];
 } Replay;
 
 typedef struct Plan {
     struct Plan *next_in_bucket, *next_by_age;
     size_t references;
-    bool was_used; /* since eviction last came by */
+    bool was_used; /* since `evict_one` last passed over it */
     void *object;  /* Python's plan, which keeps the tables and the code */
     Replay *replay;
     uint64_t hash;
@@ -100,7 +109,7 @@ typedef struct Plan {
     int64_t key[];
 } Plan;
 
-/* These two give the caller a reference. */
+/* The caller owns a reference to the plan that these two return. */
 Plan *cached_plan(const Words *key);
 Plan *new_plan(const Words *key);
 
@@ -111,4 +120,4 @@ void forget_plans(void);
 /* ---- process.c ---- */
 
 /* The chip of the calling Python code's `use_chip` block, or else the library's. It may release the lock. */
-int chip_in_force(int64_t *number);
+int current_chip(int64_t *number);

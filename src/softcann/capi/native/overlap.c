@@ -1,8 +1,16 @@
 /* Whether two strided accesses share a byte.
  *
- * Count the first one's bytes up from its start, and the second one's down from its end. They meet if the distance
- * between those ends is a sum of the two accesses' strides, each taken at most `last` times, plus a remainder that
- * their runs cover. Views of one tensor have the same strides, which merge, so the search has few branches.
+ * Count the first one's bytes up from its start, and the second one's down from its last byte. They share one if the
+ * distance between those two points is a sum of their strides, each taken at most `last` times, plus a remainder
+ * that their runs cover. Views of one tensor have the same strides, which merge, so the search has few branches.
+ *
+ * For example, take the two halves of a 3 x 4 matrix of bytes, each with runs of 2 and a stride of 4:
+ *
+ *     first    XX..XX..XX..
+ *     second   ..XX..XX..XX
+ *
+ * The distance is 11, the stride may be taken 2 + 2 times, and the remainder is at most 1 + 1. No 4k + r with k <= 4
+ * and r <= 2 makes 11, so they are disjoint.
  */
 #include "memory.h"
 
@@ -36,6 +44,7 @@ static void add_access(Search *search, const Access *access) {
             add_term(search, footprint->axes[axis].stride_bytes, footprint->axes[axis].last);
 }
 
+/* Whether the terms from `index` on, with the remainder, can add up to `distance`. */
 static bool has_sum(Search *search, int index, int64_t distance) {
     if (index == search->count) return distance <= search->remainder;
     const Term *term = &search->terms[index];
@@ -45,7 +54,7 @@ static bool has_sum(Search *search, int index, int64_t distance) {
     return false;
 }
 
-bool accesses_meet(const Access *first, const Access *second) {
+bool accesses_overlap(const Access *first, const Access *second) {
     if (first->end <= second->start || second->end <= first->start) return false;
     Search search = {0};
     add_access(&search, first);

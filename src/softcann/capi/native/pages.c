@@ -26,7 +26,7 @@ static int pattern_file(void) {
     static struct stat made;
     struct stat now; /* the program may have closed it, as daemons do */
     if (fstat(file, &now) == 0 && now.st_ino == made.st_ino && now.st_dev == made.st_dev) return file;
-    char *pattern = memset(new_record(PATTERN_BYTES), UNWRITTEN_BYTE, PATTERN_BYTES);
+    char *pattern = memset(checked_malloc(PATTERN_BYTES), UNWRITTEN_BYTE, PATTERN_BYTES);
     file = memfd_create("softcann-unwritten", MFD_CLOEXEC);
     if (file >= 0 && (write(file, pattern, PATTERN_BYTES) != PATTERN_BYTES || fstat(file, &made) != 0)) {
         close(file);
@@ -46,6 +46,7 @@ bool commit_lazily(char *start, size_t size) {
     size_t patterned = is_huge && !settings.is_strict ? PATTERN_BYTES : size;
     size_t live_blocks, live_bytes;
     count_blocks(ALLOCATORS, &live_blocks, &live_bytes);
+    /* An estimate of how many mappings the blocks have already. */
     size_t mappings = 2 * live_blocks + (settings.is_strict ? live_bytes / PATTERN_BYTES : 0);
     int file = pattern_file();
     for (size_t done = 0; file >= 0 && done < patterned && mappings++ < PATTERN_MAPPING_LIMIT; done += PATTERN_BYTES) {

@@ -1,4 +1,4 @@
-/* Functions that torch_npu must find in order to load, and that have nothing to do here. No header declares them.
+/* Functions that torch_npu must find in order to load, and that do no work here. No header declares them.
  *
  * They ignore their arguments, which C's calling conventions allow. Some are called while libraries load, so none
  * starts Python.
@@ -30,7 +30,7 @@ IGNORED(MsprofSysCycleTime)
 IGNORED(aclSetCompileopt)
 IGNORED(HcclSetConfig)
 
-/* Details of a call on the older path, which older_operators.c either refuses or does not need. */
+/* Details of an aclop call, which aclop.c either refuses or does not need. */
 IGNORED(aclSetTensorDescName)
 IGNORED(aclSetTensorPlaceMent)
 IGNORED(aclopSetAttrBool)

@@ -1,4 +1,4 @@
-/* The cache of plans. When it is full, it evicts the oldest plan that was not used since it last came by.
+/* The cache of plans: a hash table with second-chance eviction.
  *
  * Generation makes new plans at each token and never needs them again, while training cycles through thousands. So
  * the cache starts small, and grows only when a plan that it evicted comes back.
@@ -15,14 +15,17 @@ static Plan *buckets[BUCKET_COUNT], *oldest_plan, *newest_plan;
 static size_t plan_count, key_word_count, capacity = PLAN_LIMIT / 8;
 static uint32_t evicted[BUCKET_COUNT]; /* by bucket, the low half of the hash of the last plan to leave it */
 
+static uint64_t rotated_left(uint64_t word, int bits) { return (word << bits) | (word >> (64 - bits)); }
+
 static uint64_t hash_words(const int64_t *words, size_t length) {
     uint64_t hash = 0;
-    while (length--) hash = (((hash << 23) | (hash >> 41)) ^ *words++) * 0x9E3779B97F4A7C15; /* 2^64 / phi */
+    while (length--) hash = (rotated_left(hash, 23) ^ *words++) * HASH_MULTIPLIER;
     return hash;
 }
 
 static size_t bucket_of(uint64_t hash) { return (hash >> 32) % BUCKET_COUNT; }
 
+/* The pointer to the plan with this key, or else the null pointer that ends its bucket. */
 static Plan **link_to(uint64_t hash, const int64_t *key, size_t length) {
     Plan **link = &buckets[bucket_of(hash)];
     for (; *link; link = &(*link)->next_in_bucket)
@@ -38,7 +41,7 @@ Plan *cached_plan(const Words *key) {
 }
 
 Plan *new_plan(const Words *key) {
-    Plan *plan = new_record(sizeof *plan + key->length * sizeof *plan->key);
+    Plan *plan = checked_malloc(sizeof *plan + key->length * sizeof *plan->key);
     *plan = (Plan){.references = 1, .hash = hash_words(key->values, key->length), .key_length = key->length};
     memcpy(plan->key, key->values, key->length * sizeof *plan->key);
     return plan;
@@ -78,8 +81,9 @@ void forget_plans(void) {
 
 void cache_plan(Plan *plan) {
     if (plan->key_length > KEY_WORD_LIMIT) return;
-    /* By two, so that a cycle soon fits although some evictions are forgotten. */
-    if (evicted[bucket_of(plan->hash)] == (uint32_t)plan->hash && capacity + 2 <= PLAN_LIMIT) capacity += 2;
+    bool was_evicted = evicted[bucket_of(plan->hash)] == (uint32_t)plan->hash;
+    /* Grow by two, since `evicted` remembers only one plan a bucket. */
+    if (was_evicted && capacity + 2 <= PLAN_LIMIT) capacity += 2;
     while (plan_count >= capacity || key_word_count + plan->key_length > KEY_WORD_LIMIT) evict_one();
     Plan **link = link_to(plan->hash, plan->key, plan->key_length);
     if (*link) return; /* another thread planned the same call meanwhile */

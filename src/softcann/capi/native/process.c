@@ -1,4 +1,4 @@
-/* Initialising and finalising, and which chip the library behaves as. */
+/* aclInit and aclFinalize, and which chip the library behaves as. */
 #include <dlfcn.h>
 
 #include "operators.h"
@@ -9,11 +9,11 @@ static bool is_initialised, is_finalised;
 aclError aclInit(const char *configPath) {
     watch_for_missing_operators(); /* it takes the loader's lock, so it must not hold the library's */
     RUNTIME_CALL;
-    Answer configuration = {0}; /* its one word says whether the file names a default device */
+    Reply configuration = {0}; /* its one word says whether the file names a default device */
     if (!is_initialised && configPath && *configPath)
-        TRY(ask_python("read_configuration", NULL, configPath, strlen(configPath), &configuration));
+        TRY(call_python("read_configuration", NULL, configPath, strlen(configPath), &configuration));
     bool names_device = configuration.words && configuration.words[0];
-    free_answer(&configuration);
+    free_reply(&configuration);
     if (is_initialised) return refuse(ACL_ERROR_REPEAT_INITIALIZE, "It was already called. Call it once a process.");
     use_device_by_default(names_device);
     is_initialised = true, is_finalised = false;
@@ -59,26 +59,26 @@ aclnnStatus aclnnFinalize(void) {
     return OK;
 }
 
-int chip_in_force(int64_t *number) {
+int current_chip(int64_t *number) {
     *number = settings.chip;
-    if (!is_python_alive() || !*settings.has_used_chip_blocks) return ACL_SUCCESS;
-    Answer answer;
-    TRY(ask_python("chosen_chip", NULL, "", 0, &answer));
-    *number = answer.words[0];
-    free_answer(&answer);
+    if (!is_python_alive() || !*settings.has_entered_use_chip) return ACL_SUCCESS;
+    Reply reply;
+    TRY(call_python("chosen_chip", NULL, "", 0, &reply));
+    *number = reply.words[0];
+    free_reply(&reply);
     return ACL_SUCCESS;
 }
 
 const char *aclrtGetSocName(void) {
     ENTER(__func__, false, NULL);
     int64_t chip;
-    if (chip_in_force(&chip)) return NULL;
+    if (current_chip(&chip)) return NULL;
     return chip == settings.chip ? settings.soc_name : soc_names[chip];
 }
 
-/* For `softcann.attach`. The loader seeks the name beside this library, finds a link to it, and from then on knows
- * this library by that name, whatever LD_LIBRARY_PATH was when the process started. */
-ACL_FUNC_VISIBILITY bool softcann_answer_to(const char *name) {
+/* Makes one of CANN's library names resolve to this library, for `softcann.attach`. False if another has the name.
+ * The loader finds a link of that name beside this library and remembers it, whatever LD_LIBRARY_PATH was. */
+ACL_FUNC_VISIBILITY bool softcann_claim_name(const char *name) {
     void *library = dlopen(name, RTLD_LAZY);
-    return library && dlsym(library, __func__) == (void *)softcann_answer_to;
+    return library && dlsym(library, __func__) == (void *)softcann_claim_name;
 }

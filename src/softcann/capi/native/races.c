@@ -1,36 +1,45 @@
-/* Judging races by what the program has synchronised, and not by timing.
+/* The race detector. It goes by what the program has synchronised, and not by timing.
  *
- * Each block has a trail for each stream that touched it. An access is only noted in its own stream's trail, and
- * compared with the other trails that hold work it has not waited for. So one stream alone compares nothing.
+ * Each stream numbers its work. Each block has an access log for each stream that touched it. An access is added to
+ * its own stream's log, and compared with the entries of other logs that it has not waited for. For example:
+ *
+ *     stream A: Ceil writes x         is A's work 1, and goes in x's log for A
+ *     stream A: records an event      whose clock is {A: 1}
+ *     stream A: Floor writes x        is A's work 2
+ *     stream B: waits for the event   so B's `awaited` is {A: 1}
+ *     stream B: Cast reads x          races with Floor, since 2 > 1
+ *
+ * Work that the host has synchronised with is "settled". It races with nothing, so its entries are dropped.
  */
 #include "handles.h"
 #include "journal.h"
 #include "streams.h"
 
-enum { TRAIL_LIMIT = 16384 }; /* different unsynchronised ranges of a block; past it, the older ones are dropped */
+enum { LOG_LIMIT = 16384 }; /* entries in one log; past it, the older ones are dropped */
 
-/* The latest access of one range, in one way. */
+/* The latest read, or the latest write, of one range. */
 typedef struct {
-    uint64_t count; /* its stream's, or 0 in an empty slot */
+    uint64_t count; /* the number of its work on its stream, or 0 in an empty slot */
     uintptr_t start, end;
     const char *function;
     bool is_write;
     Footprint footprint;
-} Mark;
+} LogEntry;
 
-typedef struct Trail {
-    struct Trail *next;
+/* One stream's accesses to one block. */
+typedef struct AccessLog {
+    struct AccessLog *next;
     void *stream;
     uint64_t latest, latest_write;
     size_t used, capacity;
-    Mark *marks; /* a hash table, at most half full */
-} Trail;
+    LogEntry *entries; /* a hash table, at most half full */
+} AccessLog;
 
-static Trail *host_trails; /* for all of the program's own memory */
+static AccessLog *host_logs; /* for all of the program's own memory */
 
 /* ---- Clocks ---- */
 
-static uint64_t count_in(const Clock *clock, const void *stream) {
+static uint64_t count_in(const VectorClock *clock, const void *stream) {
     for (size_t index = 0; index < clock->length; index++)
         if (clock->ticks[index].stream == stream) return clock->ticks[index].count;
     return 0;
@@ -41,7 +50,7 @@ static bool is_settled(struct Tick tick) {
     return !stream || tick.count <= stream->settled;
 }
 
-static void merge_tick(Clock *clock, struct Tick tick) {
+static void merge_tick(VectorClock *clock, struct Tick tick) {
     if (is_settled(tick) || tick.count <= count_in(clock, tick.stream)) return;
     size_t kept = 0;
     for (size_t index = 0; index < clock->length; index++) {
@@ -49,20 +58,20 @@ static void merge_tick(Clock *clock, struct Tick tick) {
         if (old.stream != tick.stream && !is_settled(old)) clock->ticks[kept++] = old;
     }
     clock->length = kept + 1;
-    clock->ticks = resized_record(clock->ticks, clock->length * sizeof tick);
+    clock->ticks = checked_realloc(clock->ticks, clock->length * sizeof tick);
     clock->ticks[kept] = tick;
 }
 
-void merge_clock(Clock *clock, const Clock *other) {
+void merge_clock(VectorClock *clock, const VectorClock *other) {
     for (size_t index = 0; index < other->length; index++) merge_tick(clock, other->ticks[index]);
 }
 
-void merge_stream(Clock *clock, const Stream *stream) {
+void merge_stream(VectorClock *clock, const Stream *stream) {
     merge_clock(clock, &stream->awaited);
     merge_tick(clock, (struct Tick){stream->handle, stream->count});
 }
 
-void settle_clock(const Clock *clock) {
+void settle_clock(const VectorClock *clock) {
     for (size_t index = 0; index < clock->length; index++) {
         struct Tick tick = clock->ticks[index];
         if (!is_settled(tick)) ((Stream *)object_of(tick.stream, STREAM))->settled = tick.count;
@@ -75,129 +84,131 @@ void settle_stream(Stream *stream) {
     stream->settled = stream->count;
 }
 
-/* ---- Trails ---- */
+/* ---- Access logs ---- */
 
-static bool is_same_range(const Mark *mark, const Access *access) {
-    if (mark->start != access->start || mark->end != access->end || mark->is_write != access->is_write) return false;
-    if (!access->footprint) return !mark->footprint.run_bytes;
-    return !memcmp(&mark->footprint, access->footprint, sizeof(Footprint));
+static bool is_same_range(const LogEntry *entry, const Access *access) {
+    if (entry->start != access->start || entry->end != access->end || entry->is_write != access->is_write) return false;
+    if (!access->footprint) return !entry->footprint.run_bytes;
+    return !memcmp(&entry->footprint, access->footprint, sizeof(Footprint));
 }
 
-static Mark *slot_for(const Trail *trail, const Access *access) {
-    uint64_t hash = (access->start * 31 + access->end + access->is_write) * 0x9E3779B97F4A7C15; /* 2^64 / phi */
-    for (size_t index = hash >> 40;; index++) {
-        Mark *mark = &trail->marks[index & (trail->capacity - 1)];
-        if (!mark->count || is_same_range(mark, access)) return mark;
+static LogEntry *slot_for(const AccessLog *log, const Access *access) {
+    uint64_t hash = (access->start * 31 + access->end + access->is_write) * HASH_MULTIPLIER;
+    for (size_t index = hash >> 40;; index++) { /* linear probing; the capacity is a power of two */
+        LogEntry *entry = &log->entries[index & (log->capacity - 1)];
+        if (!entry->count || is_same_range(entry, access)) return entry;
     }
 }
 
-static Access access_of(const Mark *mark) {
-    return (Access){NULL, mark->start, mark->end, mark->footprint.run_bytes ? &mark->footprint : NULL, mark->is_write};
+static Access access_of(const LogEntry *entry) {
+    return (Access){NULL, entry->start, entry->end, entry->footprint.run_bytes ? &entry->footprint : NULL,
+                    entry->is_write};
 }
 
-static size_t marks_after(const Trail *trail, uint64_t count) {
+static size_t entries_after(const AccessLog *log, uint64_t count) {
     size_t found = 0;
-    for (size_t index = 0; index < trail->capacity; index++) found += trail->marks[index].count > count;
+    for (size_t index = 0; index < log->capacity; index++) found += log->entries[index].count > count;
     return found;
 }
 
-/* Makes room, and leaves out the marks of settled work. */
-static void rebuild_trail(Trail *trail, uint64_t settled) {
-    const Trail old = *trail;
-    while ((trail->used = marks_after(&old, settled)) > TRAIL_LIMIT) settled += (old.latest - settled + 1) / 2;
-    for (trail->capacity = 16; trail->capacity < 4 * trail->used;) trail->capacity *= 2;
-    trail->marks = new_record(trail->capacity * sizeof(Mark));
-    for (size_t index = 0; index < trail->capacity; index++) trail->marks[index].count = 0;
-    for (const Mark *mark = old.marks; mark < old.marks + old.capacity; mark++) {
-        if (mark->count <= settled) continue;
-        Access access = access_of(mark);
-        *slot_for(trail, &access) = *mark;
+/* Resizes a log's table, and drops the entries of settled work. If too many remain, it drops the older ones too. */
+static void rebuild_log(AccessLog *log, uint64_t settled) {
+    const AccessLog old = *log;
+    while ((log->used = entries_after(&old, settled)) > LOG_LIMIT) settled += (old.latest - settled + 1) / 2;
+    for (log->capacity = 16; log->capacity < 4 * log->used;) log->capacity *= 2;
+    log->entries = checked_malloc(log->capacity * sizeof(LogEntry));
+    for (size_t index = 0; index < log->capacity; index++) log->entries[index].count = 0;
+    for (const LogEntry *entry = old.entries; entry < old.entries + old.capacity; entry++) {
+        if (entry->count <= settled) continue;
+        Access access = access_of(entry);
+        *slot_for(log, &access) = *entry;
     }
-    free(old.marks);
+    free(old.entries);
 }
 
-static void leave_mark(Trail *trail, const char *function, const Access *access, const Stream *stream) {
-    if (2 * trail->used >= trail->capacity) rebuild_trail(trail, stream->settled);
-    Mark *mark = slot_for(trail, access);
-    if (!mark->count) {
-        trail->used++;
-        mark->start = access->start, mark->end = access->end, mark->is_write = access->is_write;
-        mark->footprint = access->footprint ? *access->footprint : (Footprint){0};
+static void add_to_log(AccessLog *log, const char *function, const Access *access, const Stream *stream) {
+    if (2 * log->used >= log->capacity) rebuild_log(log, stream->settled);
+    LogEntry *entry = slot_for(log, access);
+    if (!entry->count) {
+        log->used++;
+        entry->start = access->start, entry->end = access->end, entry->is_write = access->is_write;
+        entry->footprint = access->footprint ? *access->footprint : (Footprint){0};
     }
-    mark->function = function;
-    mark->count = trail->latest = stream->count;
-    if (access->is_write) trail->latest_write = stream->count;
+    entry->function = function;
+    entry->count = log->latest = stream->count;
+    if (access->is_write) log->latest_write = stream->count;
 }
 
-static void drop_trail(Trail **link) {
-    Trail *trail = *link;
-    *link = trail->next;
-    free(trail->marks);
-    free(trail);
+static void drop_log(AccessLog **link) {
+    AccessLog *log = *link;
+    *link = log->next;
+    free(log->entries);
+    free(log);
 }
 
-void forget_trails(Block *block) {
-    while (block->trails) drop_trail(&block->trails);
+void drop_logs(Block *block) {
+    while (block->logs) drop_log(&block->logs);
 }
 
-/* ---- Judging ---- */
+/* ---- Comparing ---- */
 
 static void compare_accesses(const char *function, const char *verb, const Access *access, const char *other_function,
                              const Access *other) {
-    if (!(access->is_write || other->is_write) || !accesses_meet(access, other)) return;
+    if (!(access->is_write || other->is_write) || !accesses_overlap(access, other)) return;
     report("race",
            "%s %s memory that an unsynchronised %s still %s. Synchronise its stream, or wait for an event, first.",
            function, verb, other_function, other->is_write ? "writes" : "reads");
 }
 
-static void compare_with_trail(const char *function, const char *verb, const Access *access, const Trail *trail,
-                               uint64_t done) {
-    if ((access->is_write ? trail->latest : trail->latest_write) <= done) return;
-    for (const Mark *mark = trail->marks; mark < trail->marks + trail->capacity; mark++) {
-        if (mark->count <= done || mark->end <= access->start || access->end <= mark->start) continue;
-        Access other = access_of(mark);
-        compare_accesses(function, verb, access, mark->function, &other);
+static void compare_with_log(const char *function, const char *verb, const Access *access, const AccessLog *log,
+                             uint64_t done) {
+    if ((access->is_write ? log->latest : log->latest_write) <= done) return;
+    for (const LogEntry *entry = log->entries; entry < log->entries + log->capacity; entry++) {
+        if (entry->count <= done || entry->end <= access->start || access->end <= entry->start) continue;
+        Access other = access_of(entry);
+        compare_accesses(function, verb, access, entry->function, &other);
     }
 }
 
-/* Parked work has left no marks yet, and the host cannot have waited for it. */
-static void compare_with_parked(const char *function, const char *verb, const Access *access) {
+/* Deferred work is in no log yet, and the host cannot have waited for it. */
+static void compare_with_deferred(const char *function, const char *verb, const Access *access) {
     for (const Stream *stream = all_streams; stream; stream = stream->next)
         for (const Work *work = stream->first; work; work = work->next)
             for (size_t index = 0; index < work->access_count; index++)
                 compare_accesses(function, verb, access, work->function, &work->accesses[index]);
 }
 
-static void judge_access(const char *function, const char *verb, const Access *access, Stream *stream) {
-    Trail **link = access->block ? &access->block->trails : &host_trails, *own = NULL;
+/* Compares one access with other streams' logs, drops those that are settled, and adds it to its own stream's. */
+static void check_access_for_races(const char *function, const char *verb, const Access *access, Stream *stream) {
+    AccessLog **link = access->block ? &access->block->logs : &host_logs, *own = NULL;
     while (*link) {
-        Trail *trail = *link;
-        if (stream && trail->stream == stream->handle) {
-            own = trail;
-        } else if (is_settled((struct Tick){trail->stream, trail->latest})) {
-            drop_trail(link);
+        AccessLog *log = *link;
+        if (stream && log->stream == stream->handle) {
+            own = log;
+        } else if (is_settled((struct Tick){log->stream, log->latest})) {
+            drop_log(link);
             continue;
         } else {
-            uint64_t settled = ((Stream *)object_of(trail->stream, STREAM))->settled;
-            uint64_t awaited = stream ? count_in(&stream->awaited, trail->stream) : 0;
-            compare_with_trail(function, verb, access, trail, awaited > settled ? awaited : settled);
+            uint64_t settled = ((Stream *)object_of(log->stream, STREAM))->settled;
+            uint64_t awaited = stream ? count_in(&stream->awaited, log->stream) : 0;
+            compare_with_log(function, verb, access, log, awaited > settled ? awaited : settled);
         }
-        link = &trail->next;
+        link = &log->next;
     }
-    if (!stream) return compare_with_parked(function, verb, access);
-    leave_mark(own ? own : (*link = NEW(Trail, .stream = stream->handle)), function, access, stream);
+    if (!stream) return compare_with_deferred(function, verb, access);
+    add_to_log(own ? own : (*link = NEW(AccessLog, .stream = stream->handle)), function, access, stream);
 }
 
-void judge(const char *function, const Access *accesses, size_t count, Stream *stream) {
+void check_races(const char *function, const Access *accesses, size_t count, Stream *stream) {
     if (!settings.is_checking) return;
     if (stream) stream->count++;
     for (const Access *access = accesses; access < accesses + count; access++)
-        judge_access(function, access->is_write ? "writes" : "reads", access, stream);
+        check_access_for_races(function, access->is_write ? "writes" : "reads", access, stream);
 }
 
-void judge_release(Block *block, uintptr_t start, size_t size) {
+void check_free_for_races(Block *block, uintptr_t start, size_t size) {
     if (settings.is_checking)
-        judge_access(current_function(), "frees", &(Access){block, start, start + size, NULL, true}, NULL);
+        check_access_for_races(current_function(), "frees", &(Access){block, start, start + size, NULL, true}, NULL);
 }
 
 void expect_on_device(const char *name, const Access *access) {

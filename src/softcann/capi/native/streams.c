@@ -1,4 +1,4 @@
-/* Making, finding, waiting for and destroying streams. */
+/* Creating, finding, synchronising and destroying streams. */
 #include "streams.h"
 
 #include "handles.h"
@@ -25,23 +25,26 @@ void destroy_stream(Stream *stream) {
     settle_stream(stream);
     drop_handle(stream->handle);
     stream->handle = stream->context = NULL;
-    if (!stream->is_busy) drop_parked_work(stream); /* or else the busy thread does */
+    if (!stream->is_busy) drop_deferred_work(stream); /* or else the busy thread does */
     announce_change();
     release_stream(stream);
+}
+
+static int stream_in_context(const Context *context, void *stream, Stream **result) {
+    *result = stream ? object_of(stream, STREAM) : context->default_stream;
+    return *result ? ACL_SUCCESS : refuse_handle(stream, STREAM, "stream");
 }
 
 int find_stream(void *stream, Stream **result) {
     Context *context;
     TRY(current_context(&context));
-    *result = stream ? object_of(stream, STREAM) : context->default_stream;
-    return *result ? ACL_SUCCESS : refuse_handle(stream, STREAM, "stream");
+    return stream_in_context(context, stream, result);
 }
 
 int find_own_stream(void *stream, Stream **result) {
     Context *context;
     TRY(current_context(&context));
-    *result = stream ? object_of(stream, STREAM) : context->default_stream;
-    if (!*result) return refuse_handle(stream, STREAM, "stream");
+    TRY(stream_in_context(context, stream, result));
     if ((*result)->context == context) return ACL_SUCCESS;
     return refuse(ACL_ERROR_RT_STREAM_CONTEXT,
                   "stream belongs to another context. Call aclrtSetCurrentContext with that one first.");
@@ -49,7 +52,7 @@ int find_own_stream(void *stream, Stream **result) {
 
 void keep_failure(Stream *stream, const char *function, const char *message) {
     if (stream->failure) return;
-    stream->failure = strcpy(new_record(strlen(message) + 1), message);
+    stream->failure = strcpy(checked_malloc(strlen(message) + 1), message);
     stream->unreported = finding_for("unreported", function, message, "");
     count_finding(stream->unreported);
 }
@@ -68,9 +71,14 @@ int synchronize_stream(Stream *stream, int32_t milliseconds) {
     const struct timespec *deadline = stream->first ? deadline_in(milliseconds, &storage) : NULL;
     stream->references++;
     while (stream->first && await_change(deadline)) continue;
-    int status = stream->first ? refuse(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT,
-                                        "The stream still has work after %d ms. Wait again.", milliseconds)
-                               : (settle_stream(stream), take_failure(stream));
+    int status;
+    if (stream->first) {
+        status = refuse(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT, "The stream still has work after %d ms. Wait again.",
+                        milliseconds);
+    } else {
+        settle_stream(stream);
+        status = take_failure(stream);
+    }
     release_stream(stream);
     return status;
 }
@@ -120,7 +128,7 @@ static int destroy_for_program(aclrtStream stream, bool waits) {
     TRY(find_own_stream(stream, &found));
     int status = waits ? synchronize_stream(found, -1) : ACL_SUCCESS;
     if (object_of(stream, STREAM)) destroy_stream(found);
-    resume_parked_work();
+    resume_deferred_work();
     return status;
 }
 

@@ -1,4 +1,4 @@
-/* aclTensor. As in CANN, almost any description is taken, and it is an operator that refuses a bad one. */
+/* aclTensor. As in CANN, creation accepts almost any description, and it is the operator that refuses a bad one. */
 #include "descriptors.h"
 
 typedef struct {
@@ -25,12 +25,15 @@ static Description description_of(const Tensor *tensor) {
     };
 }
 
-/* Works out the placement word: the offset's bits within a byte, and whether the view leaves its storage. */
+/* Sets `offset_bytes`, `is_malformed` and the placement word: the offset's bits within a byte, and whether the view
+ * reaches outside its storage. */
 static void place_tensor(Tensor *tensor) {
     const Description view = description_of(tensor);
-    int64_t low = view.offset, high = view.offset, stored = 1, bits = dtype_bits(view.dtype), offset_bits, span,
-            ends[2];
-    bool overflows = __builtin_mul_overflow(view.offset, bits, &offset_bits), is_empty = false, is_negative = false;
+    const int64_t bits = dtype_bits(view.dtype);
+    int64_t low = view.offset, high = view.offset; /* the first and last elements that the view reaches */
+    int64_t stored = 1, offset_bits, span, low_bits, high_bits;
+    bool is_empty = false, is_negative = false;
+    bool overflows = __builtin_mul_overflow(view.offset, bits, &offset_bits);
     for (size_t axis = 0; axis < view.shape.count; axis++) {
         int64_t length = view.shape.values[axis];
         is_empty |= length <= 0;
@@ -43,20 +46,20 @@ static void place_tensor(Tensor *tensor) {
         is_negative |= view.storage.values[axis] < 0;
         if (__builtin_mul_overflow(stored, view.storage.values[axis], &stored)) stored = INT64_MAX;
     }
-    overflows |= __builtin_mul_overflow(low, bits, &ends[0]);
-    overflows |= __builtin_mul_overflow(high, bits, &ends[1]);
+    overflows |= __builtin_mul_overflow(low, bits, &low_bits);
+    overflows |= __builtin_mul_overflow(high, bits, &high_bits);
     bool is_outside = !is_empty && (low < 0 || high >= stored);
-    tensor->is_wild =
-        overflows || ends[0] < -MAXIMUM_BITS / 2 || ends[1] > MAXIMUM_BITS / 2 || (is_negative && !is_empty);
-    tensor->offset_bytes = offset_bits >> 3;
-    tensor->words[PLACEMENT_WORD] = (offset_bits & 7) | (is_outside << 3);
+    tensor->is_malformed =
+        overflows || low_bits < -MAXIMUM_BITS / 2 || high_bits > MAXIMUM_BITS / 2 || (is_negative && !is_empty);
+    tensor->offset_bytes = offset_bits >> 3; /* rounds down, where division would round towards zero */
+    tensor->words[PLACEMENT_WORD] = (offset_bits & BIT_OFFSET_MASK) | (is_outside ? OUTSIDE_STORAGE_FLAG : 0);
 }
 
 static Tensor *new_tensor(const Description *view) {
     static uint64_t versions;
     size_t rank = view->shape.count, view_words = FIRST_DIM_WORD + 2 * rank;
     size_t word_count = view_words + 1 + view->storage.count + 1;
-    Tensor *tensor = new_record(sizeof *tensor + word_count * sizeof(int64_t));
+    Tensor *tensor = checked_malloc(sizeof *tensor + word_count * sizeof(int64_t));
     int64_t format = is_known_format(view->format) ? view->format : ACL_FORMAT_UNDEFINED;
     *tensor = (Tensor){
         .version = ++versions,
@@ -65,7 +68,7 @@ static Tensor *new_tensor(const Description *view) {
     };
     int64_t *words = tensor->words, *dims = words + FIRST_DIM_WORD;
     words[RANK_WORD] = rank, words[DTYPE_WORD] = view->dtype, words[FORMAT_WORD] = format;
-    uint64_t dense = 1;
+    uint64_t dense = 1; /* the row-major stride */
     for (size_t axis = rank; axis--;) {
         dims[axis] = view->shape.values[axis];
         dims[rank + axis] = view->strides ? view->strides[axis] : (int64_t)dense;
@@ -78,7 +81,7 @@ static Tensor *new_tensor(const Description *view) {
     return tensor;
 }
 
-/* The handle stays, and leads to a new record. Its version changes only if the description does. */
+/* Replaces the tensor behind a handle. Its version changes only if its description does. */
 static Tensor *redescribe(const void *handle, Tensor *old, const Description *view) {
     Tensor *tensor = new_tensor(view);
     tensor->address = old->address, tensor->block = old->block;
@@ -159,14 +162,14 @@ aclnnStatus aclDestroyTensor(const aclTensor *tensor) {
 extern void *operator_new_array(size_t size) __asm__("_Znam") __attribute__((weak));
 
 /* The program's operator new[] may call the library, so it runs without the lock. */
-static int give_dims(const int64_t *dims, size_t length, int64_t **values, uint64_t *count) {
+static int copy_dims_for_caller(const int64_t *dims, size_t length, int64_t **values, uint64_t *count) {
     int64_t copy[MAXIMUM_RANK];
     size_t size = length * sizeof *copy;
     memcpy(copy, dims, size);
-    unlock_books();
-    *values = memcpy(operator_new_array ? operator_new_array(size) : new_record(size), copy, size);
+    unlock_runtime();
+    *values = memcpy(operator_new_array ? operator_new_array(size) : checked_malloc(size), copy, size);
     *count = length;
-    lock_books();
+    lock_runtime();
     return OK;
 }
 
@@ -177,7 +180,7 @@ static int give_dims(const int64_t *dims, size_t length, int64_t **values, uint6
         NEEDS(count);                                                              \
         LOOK_UP(Tensor, found, TENSOR, tensor);                                    \
         const Description view = description_of(found);                            \
-        return give_dims(dims, length, values, count);                             \
+        return copy_dims_for_caller(dims, length, values, count);                  \
     }
 DIMS_GETTER(aclGetViewShape, view.shape.values, view.shape.count)
 DIMS_GETTER(aclGetViewStrides, view.strides, view.shape.count)

@@ -65,14 +65,15 @@ __attribute__((constructor)) static void prepare_for_torch_npu(void) {
  * may catch that. So its calls of PyTorch's function for failed checks are routed through here. */
 
 /* c10::detail::torchCheckFail(const char *, const char *, uint32_t, const std::string &) */
-#define CHECK_FAILURE_SYMBOL "_ZN3c106detail14torchCheckFailEPKcS2_jRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+#define CHECK_FAILURE_SYMBOL \
+    "_ZN3c106detail14torchCheckFailEPKcS2_jRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
 
 /* A std::string starts with the pointer to its text. */
 static void (*throw_check_failure)(const char *function, const char *file, uint32_t line, const char *const *message);
 
 static void record_missing_operator(const char *message) {
     ENTER("torch_npu", false, );
-    ask_python("record_missing_operator", NULL, message, strlen(message), NULL);
+    call_python("record_missing_operator", NULL, message, strlen(message), NULL);
 }
 
 static void inspect_check_failure(const char *function, const char *file, uint32_t line, const char *const *message) {

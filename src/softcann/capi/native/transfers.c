@@ -1,7 +1,8 @@
-/* Copies and fills. Each is some rows of bytes, and a plain one is a single row. */
+/* Copies and fills. Each moves some rows of bytes; a one-dimensional one has a single row. */
 #include "journal.h"
 #include "streams.h"
 
+/* The target or the source of a transfer. */
 typedef struct {
     const char *name;
     const void *pointer;
@@ -22,13 +23,13 @@ static int run_transfer(Work *work) {
     const Access *accesses = transfer->accesses;
     char *target = real_address(&accesses[0], accesses[0].start);
     const char *source = work->access_count == 2 ? real_address(&accesses[1], accesses[1].start) : NULL;
-    unlock_books();
+    unlock_runtime();
     for (size_t row = 0; row < transfer->height; row++) {
         char *start = target + row * transfer->sides[0].pitch;
         if (source) memmove(start, source + row * transfer->sides[1].pitch, transfer->width);
         else memset(start, transfer->value, transfer->width);
     }
-    lock_books();
+    lock_runtime();
     return ACL_SUCCESS;
 }
 
@@ -53,8 +54,10 @@ static int check_sides(Transfer *transfer) {
     return ACL_SUCCESS;
 }
 
-static void judge_kind(const Transfer *transfer, aclrtMemcpyKind kind, bool is_queued) {
+/* Reports a side that is in host memory where `kind` says that it is on the device. */
+static void check_copy_kind(const Transfer *transfer, aclrtMemcpyKind kind, bool is_queued) {
     bool names_device[] = {
+        /* for the target, then the source */
         kind == ACL_MEMCPY_HOST_TO_DEVICE || kind == ACL_MEMCPY_DEVICE_TO_DEVICE ||
             kind == ACL_MEMCPY_HOST_TO_BUF_TO_DEVICE,
         kind == ACL_MEMCPY_DEVICE_TO_HOST || kind == ACL_MEMCPY_DEVICE_TO_DEVICE,
@@ -74,13 +77,13 @@ static void judge_kind(const Transfer *transfer, aclrtMemcpyKind kind, bool is_q
     }
 }
 
-/* The host does the transfer, after `stream` if there is one. */
+/* A synchronous transfer, which first waits for `stream` if there is one. */
 static int transfer_on_host(Transfer *transfer, Stream *stream) {
     Work *work = &transfer->work;
     for (size_t index = 0; index < work->access_count; index++) begin_access(&work->accesses[index]);
     int status = stream ? synchronize_stream(stream, -1) : ACL_SUCCESS;
     if (!status) {
-        judge(current_function(), work->accesses, work->access_count, NULL);
+        check_races(current_function(), work->accesses, work->access_count, NULL);
         run_transfer(work);
     }
     for (size_t index = 0; index < work->access_count; index++) end_access(&work->accesses[index]);
@@ -89,12 +92,12 @@ static int transfer_on_host(Transfer *transfer, Stream *stream) {
 
 /* `stream` points to the handle, and is NULL in the functions that take none. */
 static int start_transfer(const Transfer *wanted, aclrtMemcpyKind kind, const aclrtStream *stream) {
-    Transfer *transfer = memcpy(new_record(sizeof *wanted), wanted, sizeof *wanted);
+    Transfer *transfer = memcpy(checked_malloc(sizeof *wanted), wanted, sizeof *wanted);
     Stream *target = NULL;
     int status = check_sides(transfer);
     if (!status) status = stream ? find_own_stream(*stream, &target) : check_context();
     if (status) return free(transfer), status;
-    judge_kind(transfer, kind, stream);
+    check_copy_kind(transfer, kind, stream);
     /* CANN cannot queue a copy of pageable memory. It waits for the stream, and copies before it returns. */
     bool is_pageable =
         transfer->work.access_count == 2 && !(transfer->accesses[0].block && transfer->accesses[1].block);

@@ -1,6 +1,7 @@
 /* Scalars, arrays and lists. */
 #include "descriptors.h"
 
+#define NO_MEMBERS HANDLE_TYPES  /* the member type of an array, whose items are not handles */
 enum { LENGTH_LIMIT = 1 << 24 }; /* far above any real array, and far below a negative number cast to uint64_t */
 
 aclScalar *aclCreateScalar(void *value, aclDataType dataType) {
@@ -34,7 +35,7 @@ static Array *new_array(const void *values, uint64_t size) {
         return refuse(code, "size is %zu; the limit is %d. Pass the number of values.", size, LENGTH_LIMIT), NULL;
     if (size && !values)
         return refuse(code, "value is null, but size is %zu. Pass an array of that length.", size), NULL;
-    Array *array = new_record(sizeof *array + size * sizeof *array->items);
+    Array *array = checked_malloc(sizeof *array + size * sizeof *array->items);
     array->length = size;
     return array;
 }
@@ -54,7 +55,7 @@ static int destroy_array(const void *handle, HandleType type, HandleType member_
     const Array *array = object_of(handle, type);
     if (!array) return handle ? refuse_handle(handle, type, name) : OK;
     int status = OK;
-    for (size_t index = 0; member_type != HANDLE_TYPES && index < array->length; index++) {
+    for (size_t index = 0; member_type != NO_MEMBERS && index < array->length; index++) {
         const void *member = (void *)array->items[index];
         bool was_live =
             !member || (member_type == TENSOR ? destroy_tensor(member) : destroy_plain(member, member_type));
@@ -71,29 +72,29 @@ static int64_t float_word(double value) {
     return memcpy(&word, &value, sizeof word), word;
 }
 
-/* The three functions of an array or a list. An array's member type is HANDLE_TYPES, for none. */
-#define FAMILY(Name, Item, as_word, type, member_type, parameter)                                         \
-    acl##Name *aclCreate##Name(Item const *value, uint64_t size) {                                        \
-        CREATING_CALL;                                                                                    \
-        Array *made = new_array(value, size);                                                             \
-        if (!made) return NULL;                                                                           \
-        for (size_t index = 0; index < size; index++) made->items[index] = as_word(value[index]);         \
-        if (member_type != HANDLE_TYPES && !has_live_members(made, member_type)) return free(made), NULL; \
-        return new_handle(type, made);                                                                    \
-    }                                                                                                     \
-    aclnnStatus aclDestroy##Name(const acl##Name *parameter) {                                            \
-        ACLNN_CALL;                                                                                       \
-        return destroy_array(parameter, type, member_type, #parameter);                                   \
-    }                                                                                                     \
-    aclnnStatus aclGet##Name##Size(const acl##Name *parameter, uint64_t *size) {                          \
-        ACLNN_CALL;                                                                                       \
-        NEEDS(size);                                                                                      \
-        LOOK_UP(Array, found, type, parameter);                                                           \
-        *size = found->length;                                                                            \
-        return OK;                                                                                        \
+/* Defines the functions that create, destroy and measure one type of array or list. */
+#define ARRAY_FUNCTIONS(Name, Item, as_word, type, member_type, parameter)                              \
+    acl##Name *aclCreate##Name(Item const *value, uint64_t size) {                                      \
+        CREATING_CALL;                                                                                  \
+        Array *made = new_array(value, size);                                                           \
+        if (!made) return NULL;                                                                         \
+        for (size_t index = 0; index < size; index++) made->items[index] = as_word(value[index]);       \
+        if (member_type != NO_MEMBERS && !has_live_members(made, member_type)) return free(made), NULL; \
+        return new_handle(type, made);                                                                  \
+    }                                                                                                   \
+    aclnnStatus aclDestroy##Name(const acl##Name *parameter) {                                          \
+        ACLNN_CALL;                                                                                     \
+        return destroy_array(parameter, type, member_type, #parameter);                                 \
+    }                                                                                                   \
+    aclnnStatus aclGet##Name##Size(const acl##Name *parameter, uint64_t *size) {                        \
+        ACLNN_CALL;                                                                                     \
+        NEEDS(size);                                                                                    \
+        LOOK_UP(Array, found, type, parameter);                                                         \
+        *size = found->length;                                                                          \
+        return OK;                                                                                      \
     }
-FAMILY(IntArray, int64_t, (int64_t), INT_ARRAY, HANDLE_TYPES, array)
-FAMILY(FloatArray, float, float_word, FLOAT_ARRAY, HANDLE_TYPES, array)
-FAMILY(BoolArray, bool, (int64_t), BOOL_ARRAY, HANDLE_TYPES, array)
-FAMILY(TensorList, const aclTensor *, (int64_t), TENSOR_LIST, TENSOR, list)
-FAMILY(ScalarList, const aclScalar *, (int64_t), SCALAR_LIST, SCALAR, list)
+ARRAY_FUNCTIONS(IntArray, int64_t, (int64_t), INT_ARRAY, NO_MEMBERS, array)
+ARRAY_FUNCTIONS(FloatArray, float, float_word, FLOAT_ARRAY, NO_MEMBERS, array)
+ARRAY_FUNCTIONS(BoolArray, bool, (int64_t), BOOL_ARRAY, NO_MEMBERS, array)
+ARRAY_FUNCTIONS(TensorList, const aclTensor *, (int64_t), TENSOR_LIST, TENSOR, list)
+ARRAY_FUNCTIONS(ScalarList, const aclScalar *, (int64_t), SCALAR_LIST, SCALAR, list)

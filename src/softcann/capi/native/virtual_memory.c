@@ -5,15 +5,15 @@
 #include "journal.h"
 #include "streams.h"
 
-/* Shared pages, which keep their contents from one mapping to the next and may be mapped twice. */
+/* What aclrtMallocPhysical makes. Its pages are shared, so they outlast a mapping and may be mapped twice. */
 typedef struct {
     char *bytes;
     size_t size;
     size_t references; /* from its handle and its mappings */
-} Physical;
+} PhysicalMemory;
 
 typedef struct Mapping {
-    Physical *physical;
+    PhysicalMemory *physical;
     size_t first_granule, granule_count;
 } Mapping;
 
@@ -54,11 +54,11 @@ aclError aclrtMallocPhysical(aclrtDrvMemHandle *handle, size_t size, const aclrt
     if (rounded < size || !claim_device_bytes(rounded)) return refuse_allocation(size);
     char *bytes = mmap(NULL, rounded, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (bytes == MAP_FAILED) return return_device_bytes(rounded), refuse_allocation(size);
-    *handle = new_handle(PHYSICAL_MEMORY, NEW(Physical, bytes, rounded, 1));
+    *handle = new_handle(PHYSICAL_MEMORY, NEW(PhysicalMemory, bytes, rounded, 1));
     return ACL_SUCCESS;
 }
 
-static void release_physical(Physical *physical) {
+static void release_physical(PhysicalMemory *physical) {
     if (--physical->references) return;
     munmap(physical->bytes, physical->size);
     return_device_bytes(physical->size);
@@ -67,7 +67,7 @@ static void release_physical(Physical *physical) {
 
 aclError aclrtFreePhysical(aclrtDrvMemHandle handle) {
     RUNTIME_CALL;
-    LOOK_UP(Physical, physical, PHYSICAL_MEMORY, handle);
+    LOOK_UP(PhysicalMemory, physical, PHYSICAL_MEMORY, handle);
     drop_handle(handle);
     release_physical(physical);
     return ACL_SUCCESS;
@@ -118,7 +118,7 @@ aclError aclrtMapMem(void *virPtr, size_t size, size_t offset, aclrtDrvMemHandle
     Block *block;
     size_t first;
     TRY(find_granule(virPtr, &block, &first));
-    LOOK_UP(Physical, physical, PHYSICAL_MEMORY, handle);
+    LOOK_UP(PhysicalMemory, physical, PHYSICAL_MEMORY, handle);
     TRY(check_flags(flags, 0));
     const int code = ACL_ERROR_RT_PARAM_INVALID;
     if (!size || size > physical->size || offset)
@@ -150,7 +150,7 @@ aclError aclrtUnmapMem(void *virPtr) {
         return refuse(ACL_ERROR_RT_PARAM_INVALID, "No mapping starts at %p. Pass the pointer that aclrtMapMem got.",
                       virPtr);
     size_t size = mapping->granule_count * GRANULE_BYTES;
-    judge_release(block, (uintptr_t)virPtr, size);
+    check_free_for_races(block, (uintptr_t)virPtr, size);
     /* Unfinished work must not fault. Its pages then go with the next mapping, or with the range. */
     if (!block->users) discard_pages(block->bytes + first * GRANULE_BYTES, size);
     memset(block->granules + first, 0, mapping->granule_count * sizeof *block->granules);

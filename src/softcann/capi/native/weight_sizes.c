@@ -1,4 +1,4 @@
-/* The room that a program must leave for a weight that aclnnTransMatmulWeight converts. */
+/* The size of a weight once aclnnTransMatmulWeight has converted it to blocks. */
 #include "aclnnop/aclnn_trans_matmul_weight.h"
 #include "descriptors.h"
 #include "operators.h"
@@ -7,7 +7,7 @@ aclnnStatus aclnnCalculateMatmulWeightSizeV2(const aclIntArray *tensorShape, acl
                                              uint64_t *weightTensorSize) {
     ACLNN_CALL;
     int64_t chip;
-    TRY(chip_in_force(&chip));
+    TRY(current_chip(&chip));
     if (strstr(soc_names[chip], "910A") || strstr(soc_names[chip], "610Lite"))
         return refuse(ACLNN_ERR_RUNTIME_ERROR, "%s lacks this function. Leave the weight in ND.", soc_names[chip]);
     if (!tensorShape || !weightTensorSize)

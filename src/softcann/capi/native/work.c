@@ -1,23 +1,23 @@
-/* Doing a stream's work in order, and parking it while the stream waits. */
+/* Running a stream's work in order, and deferring it while the stream waits. */
 #include "python.h"
 #include "streams.h"
 
-static size_t parked_count; /* on all streams */
+static size_t deferred_count; /* on all streams */
 
-Point *new_point(void) { return NEW(Point, .references = 1); }
+SyncPoint *new_point(void) { return NEW(SyncPoint, .references = 1); }
 
-Point *hold_point(Point *point) {
+SyncPoint *hold_point(SyncPoint *point) {
     point->references++;
     return point;
 }
 
-void release_point(Point *point) {
+void release_point(SyncPoint *point) {
     if (!point || --point->references) return;
     free(point->clock.ticks);
     free(point);
 }
 
-void reach_point(Point *point, const Stream *stream) {
+void reach_point(SyncPoint *point, const Stream *stream) {
     point->is_reached = true;
     clock_gettime(CLOCK_MONOTONIC, &point->time);
     if (stream) merge_stream(&point->clock, stream);
@@ -29,7 +29,7 @@ static bool is_ready(const Work *work) { return !work->awaited || work->awaited-
 static int run_work(Stream *stream, Work *work) {
     if (work->awaited) merge_clock(&stream->awaited, &work->awaited->clock);
     if (!work->run) return ACL_SUCCESS;
-    judge(work->function, work->accesses, work->access_count, stream);
+    check_races(work->function, work->accesses, work->access_count, stream);
     bool was_busy = stream->is_busy; /* with this thread's own work: see `must_wait` */
     stream->is_busy = true, stream->busy_thread = pthread_self();
     int status = work->run(work);
@@ -47,12 +47,12 @@ static void end_work(Work *work, Stream *stream) {
 static Work *take_first(Stream *stream) {
     Work *work = stream->first;
     stream->first = work->next;
-    parked_count--;
+    deferred_count--;
     announce_change();
     return work;
 }
 
-/* The work stays parked while it runs, so that newer work lines up behind it and a synchronisation waits. */
+/* Runs the first deferred work. It stays queued meanwhile, so that newer work and a synchronisation wait for it. */
 static void run_first(Stream *stream) {
     char message[MESSAGE_BYTES]; /* a failure belongs to the stream, and not to this thread */
     strcpy(message, current_message());
@@ -61,12 +61,12 @@ static void run_first(Stream *stream) {
     if (status) keep_failure(stream, stream->first->function, current_message());
     set_message(message);
     end_work(take_first(stream), stream);
-    if (!stream->handle) drop_parked_work(stream);
+    if (!stream->handle) drop_deferred_work(stream);
     release_stream(stream);
 }
 
-void resume_parked_work(void) {
-    for (Stream *stream = all_streams; stream && parked_count;) {
+void resume_deferred_work(void) {
+    for (Stream *stream = all_streams; stream && deferred_count;) {
         if (stream->first && !stream->is_busy && is_ready(stream->first)) {
             run_first(stream);
             stream = all_streams; /* that may have ended another's wait, or changed the list */
@@ -76,30 +76,32 @@ void resume_parked_work(void) {
     }
 }
 
-void drop_parked_work(Stream *stream) {
+void drop_deferred_work(Stream *stream) {
     while (stream->first) end_work(take_first(stream), NULL);
 }
 
 void forget_other_threads(void) {
     for (Stream *stream = all_streams; stream; stream = stream->next) {
         stream->is_busy = false;
-        stream->unreported = NULL; /* the parent answers for it */
-        drop_parked_work(stream);
+        stream->unreported = NULL; /* the parent's count is not the child's to lower */
+        drop_deferred_work(stream);
     }
 }
 
-/* The program's own memory may be gone once the call returns, so work on it is never parked. */
-static bool can_be_parked(const Work *work) {
+/* The program's own memory may be gone once the call returns, so work on it is never deferred. */
+static bool can_be_deferred(const Work *work) {
     for (size_t index = 0; index < work->access_count; index++)
         if (!work->accesses[index].block) return false;
     return true;
 }
 
-/* Markers do not wait for another thread's work: a call that has not returned is not yet before them. That keeps
- * them clear of the GIL, which matters because torch_npu's allocator records events under its own mutex. */
+/* Whether the caller must block before its work can run or be deferred.
+ *
+ * A marker does not wait for another thread's work, since a call that has not returned is not ordered before it. That
+ * work may need the GIL, and torch_npu's allocator records events under a mutex that the GIL's holder may want. */
 static bool must_wait(const Stream *stream, const Work *work) {
     if (!stream->handle) return false;
-    if (stream->first) return !can_be_parked(work);
+    if (stream->first) return !can_be_deferred(work);
     /* While an operator is in Python, a signal handler or a finaliser may call again on the same thread. */
     bool is_taken = work->run && stream->is_busy && !pthread_equal(stream->busy_thread, pthread_self());
     return is_taken && is_python_alive(); /* at exit, a thread that needs Python never finishes */
@@ -119,12 +121,12 @@ int submit(Stream *stream, Work *work) {
     } else if (stream->first || !is_ready(work)) {
         *(stream->first ? &stream->last->next : &stream->first) = work;
         stream->last = work;
-        parked_count++;
+        deferred_count++;
     } else {
         status = run_work(stream, work);
         end_work(work, stream);
-        if (!stream->handle) drop_parked_work(stream);
-        resume_parked_work();
+        if (!stream->handle) drop_deferred_work(stream);
+        resume_deferred_work();
     }
     release_stream(stream);
     return status;
@@ -132,6 +134,6 @@ int submit(Stream *stream, Work *work) {
 
 static void free_work(Work *work, Stream *stream) { (void)stream, free(work); }
 
-void submit_wait(Stream *stream, Point *point) {
+void submit_wait(Stream *stream, SyncPoint *point) {
     submit(stream, NEW(Work, .awaited = hold_point(point), .finish = free_work));
 }

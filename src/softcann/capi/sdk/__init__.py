@@ -1,4 +1,4 @@
-"""Building the library, in a tree shaped like a CANN install."""
+"""Building the SDK tree: a folder of headers and libraries that is shaped like a CANN install."""
 
 from softcann.capi.sdk.tree import build_sdk
 

@@ -1,4 +1,4 @@
-"""The tree that `softcann run` uses, which is built once into the user's cache."""
+"""The SDK tree that `softcann run` uses, which is built once into the user's cache."""
 
 import hashlib
 import json
@@ -40,7 +40,7 @@ def _cache_folder() -> Path:
 
 
 def _needed_paths() -> list[str]:
-    """The folders of Python, softcann and its dependencies. A project's own would cause a build for each."""
+    """The import paths of Python, softcann and its dependencies. Any other would only cause rebuilds."""
     packages = (find_spec(name) for name in ("softcann", "numpy", "llvmlite", "ml_dtypes"))
     homes = {Path(each.origin).absolute().parents[1] for each in packages if each and each.origin}
     standard = Path(sysconfig.get_path("stdlib"))
@@ -48,7 +48,7 @@ def _needed_paths() -> list[str]:
 
 
 def _tree_name(paths: list[str]) -> str:
-    """A name that changes with all that goes into a tree."""
+    """A folder name that hashes every input of the build."""
     digest = hashlib.sha256(ascii([fingerprint(), sys.prefix, sys.version, paths]).encode())
     digest.update(os.fsencode(os.environ.get("CC", "")))
     for path in sorted([*_PACKAGE.rglob("*.h"), *_PACKAGE.rglob("*.py")]):
@@ -57,6 +57,7 @@ def _tree_name(paths: list[str]) -> str:
 
 
 def _prune(folder: Path) -> None:
+    """Delete unfinished and long unused trees."""
     for leftover in folder.glob("softcann-sdk-*"):  # of a build that was killed
         shutil.rmtree(leftover, ignore_errors=True)
     for tree in folder.glob("sdk-*"):
@@ -94,7 +95,7 @@ def _build(root: Path, paths: list[str]) -> None:
 
 
 def cached_sdk() -> Path:
-    """The tree for this Python and this softcann. It appears whole, and one process builds it for all."""
+    """The tree for this Python and this softcann. If needed, one process builds it, atomically."""
     folder, paths = _cache_folder(), _needed_paths()
     root = folder / _tree_name(paths)
     if not _is_whole(root):
@@ -103,5 +104,5 @@ def cached_sdk() -> Path:
         except OSError as error:
             raise SoftcannError(f"Cannot build in {str(folder)!r}: {error.strerror}. {_REMEDY}") from None
     with suppress(OSError):  # a read-only cache
-        root.touch()
+        root.touch()  # for `_prune`
     return root

@@ -1,4 +1,4 @@
-"""The generated part of the library's C source: tables of facts, and two functions for each operator."""
+"""The generated part of the library's C source: lookup tables, and two functions for each operator."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ from softcann.views import MAXIMUM_BITS, MAXIMUM_RANK, Format
 
 _DTYPE_NUMBERS = range(64)  # all that CANN uses
 
-# The names that it does not define come from native/python.c.
+# What the library runs to load the bridge. native/python.c defines the other names.
 _SCRIPT = """
 import importlib.util, sys
 if is_own_interpreter:
@@ -46,12 +46,13 @@ def _literal(text: str) -> str:
 
 
 def _lookup(signature: str, cases: Iterable[tuple[int, object]], default: object) -> str:
+    """A C function that maps numbers to values."""
     lines = "".join(f"    case {number}: return {value};\n" for number, value in cases)
     body = f"    switch (number) {{\n{lines}    }}\n    return {default};\n"
     return f"static inline {signature}(int64_t number) {{\n{body}}}"
 
 
-def _facts(chip: str, paths: list[str]) -> list[str]:
+def _generated_header(chip: str, paths: list[str]) -> list[str]:
     texts = {
         "EXECUTABLE": sys.executable,
         "PYTHON": sysconfig.get_python_version(),
@@ -102,5 +103,9 @@ def sources(chip: str, paths: list[str]) -> dict[str, str]:
     runtime = ["#include <Python.h>", *(f'#include "{path.name}"' for path in sorted(NATIVE.glob("*.c")))]
     operators = ['#include "operators.h"', '#include "aclnnop/aclnn_util.h"']
     operators += (_functions(*each) for each in enumerate(NUMBERED_OPERATORS))
-    files = {"generated.h": _facts(chip, paths), "runtime.c": runtime, "generated_operators.c": operators}
+    files = {
+        "generated.h": _generated_header(chip, paths),
+        "runtime.c": runtime,
+        "generated_operators.c": operators,
+    }
     return {name: "\n".join([*lines, ""]) for name, lines in files.items()}

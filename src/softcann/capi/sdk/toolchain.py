@@ -48,7 +48,7 @@ def _run(command: list[str | Path]) -> None:
 
 
 def compile_library(folder: Path, include: Path, library: Path) -> None:
-    """Compile the C files in `folder`, side by side, and link them."""
+    """Compile the C files in `folder`, in parallel, and link them."""
     if sys.platform != "linux":
         raise SoftcannError("The C library needs Linux, as CANN does. Build it in a container or under WSL.")
     python_include, libpython = _python_files()
@@ -68,7 +68,7 @@ def compile_library(folder: Path, include: Path, library: Path) -> None:
     linking = [
         *("-soname", library.name),
         *("-z", "nodelete"),  # threads run the library's code to the end, so dlclose must not unload it
-        # The old kind of search path comes before LD_LIBRARY_PATH, where a real CANN may be.
+        # DT_RPATH, unlike DT_RUNPATH, comes before LD_LIBRARY_PATH, where a real CANN may be.
         *("--disable-new-dtags", "-rpath", "$ORIGIN", "-rpath", str(libpython.parent)),
     ]
     options = [word for option in linking for word in ("-Xlinker", option)]

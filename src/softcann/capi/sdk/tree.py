@@ -1,4 +1,4 @@
-"""The tree's files, and putting them in place without touching anything else."""
+"""The files of an SDK tree, and installing them in a folder without touching anything else there."""
 
 import os
 import shlex
@@ -18,31 +18,12 @@ from softcann.errors import SoftcannError
 
 _MARKER = ".softcann-sdk"
 LIBRARY = "lib64/libsoftcann.so"
-# Links to the one library: a linker does not look for symbols in a library's own dependencies.
-CANN_LIBRARIES = tuple(
-    f"lib{name}.so"
-    for group in (
-        (
-            "ascendcl",
-            "acl_rt",
-            "nnopbase",
-            "opapi",
-            "opapi_math",
-            "opapi_nn",
-            "opapi_transformer",
-            "opapi_cv",
-        ),
-        (
-            "acl_op_compiler",
-            "hccl",
-            "ge_runner",
-            "graph",
-            "acl_tdt_channel",
-        ),  # clients only need these to exist
-    )
-    for name in group
-)
-_EMPTY_FOLDERS = ("opp", "runtime", "compiler")  # torch_npu knows an install by them
+_RUNTIME_NAMES = "ascendcl", "acl_rt", "nnopbase"
+_OPERATOR_NAMES = "opapi", "opapi_math", "opapi_nn", "opapi_transformer", "opapi_cv"
+_OTHER_NAMES = "acl_op_compiler", "hccl", "ge_runner", "graph", "acl_tdt_channel"  # torch_npu links to these
+# Each is a symbolic link to LIBRARY, since a linker does not look for symbols in a library's dependencies.
+CANN_LIBRARIES = tuple(f"lib{name}.so" for name in (*_RUNTIME_NAMES, *_OPERATOR_NAMES, *_OTHER_NAMES))
+_EMPTY_FOLDERS = ("opp", "runtime", "compiler")  # torch_npu checks that an install has these
 
 _SET_ENV = """\
 # Source this file to build and run aclnn programs with softcann.
@@ -77,7 +58,7 @@ def _check_destination(root: Path) -> None:
 
 
 def variables(root: Path) -> dict[str, str]:
-    """What `set_env.sh` would make of this process's environment."""
+    """The variables that `set_env.sh` would set in this process's environment."""
     homes = dict.fromkeys(("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "ASCEND_CUSTOM_PATH"), str(root))
     paths = {
         "LD_LIBRARY_PATH": [str(root / "lib64"), os.environ.get("LD_LIBRARY_PATH", "")],
@@ -106,7 +87,7 @@ def _write_files(folder: Path, texts: dict[str, str]) -> None:
 
 @contextmanager
 def staged_tree(root: Path, chip: str, paths: list[str], parent: Path | None = None) -> Iterator[Path]:
-    """A whole tree in a temporary folder under `parent`, made to be moved to `root`."""
+    """Build a tree in a temporary folder under `parent`. Its scripts expect it to be moved to `root`."""
     with tempfile.TemporaryDirectory(prefix="softcann-sdk-", dir=parent) as scratch:
         stage, source = Path(scratch, "tree"), Path(scratch, "source")
         scripts = {

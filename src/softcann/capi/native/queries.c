@@ -1,6 +1,4 @@
-/* The functions that only answer a question or remember a setting. */
-#include <math.h>
-
+/* Functions that only answer a query or remember a setting. */
 #include "streams.h"
 
 enum { CANN_MAJOR = 9, CANN_MINOR = 1, CANN_RELEASE = 0 }; /* the CANN whose behaviour the library follows */
@@ -59,39 +57,6 @@ aclError aclrtDeviceGetBareTgid(int32_t *pid) {
     NEEDS(pid);
     *pid = getpid();
     return ACL_SUCCESS;
-}
-
-/* ---- Numbers ---- */
-
-size_t aclDataTypeSize(aclDataType dataType) {
-    ENTER(__func__, false, 0);
-    if (dataType == ACL_DT_UNDEFINED || dataType == ACL_STRING) return 0;
-    bool is_unsized = !is_enumerated(dataType) || (ACL_FLOAT6_E3M2 <= dataType && dataType <= ACL_FLOAT4_E1M2);
-    return is_unsized ? 8 : ROUNDED_UP(dtype_bits(dataType), 8) / 8; /* 8 is what CANN's default branch gives */
-}
-
-/* CANN's host conversions know no infinity or NaN: the top exponent is read as one more, and never written. */
-enum { HALF_SIGN = 0x8000, HALF_MANTISSA_BITS = 10, HALF_ONE = 1 << HALF_MANTISSA_BITS, LARGEST_HALF = 0x7BFF };
-enum { SMALLEST_HALF_EXPONENT = -24 };
-
-float aclFloat16ToFloat(aclFloat16 value) {
-    ENTER(__func__, false, NAN);
-    int exponent = (value & ~HALF_SIGN) >> HALF_MANTISSA_BITS, mantissa = value % HALF_ONE;
-    float magnitude = exponent ? ldexpf(HALF_ONE + mantissa, SMALLEST_HALF_EXPONENT + exponent - 1)
-                               : ldexpf(mantissa, SMALLEST_HALF_EXPONENT);
-    return value & HALF_SIGN ? -magnitude : magnitude;
-}
-
-aclFloat16 aclFloatToFloat16(float value) {
-    ENTER(__func__, false, 0x7E00);
-    int sign = signbit(value) ? HALF_SIGN : 0;
-    double magnitude = fabs(value);
-    if (!(magnitude < 65504)) return sign | LARGEST_HALF;
-    int binade = magnitude < 0x1p-13 ? 0 : ilogb(magnitude) + 14; /* counted from the smallest normal numbers' */
-    double units = ldexp(magnitude, -SMALLEST_HALF_EXPONENT - binade);
-    int whole = units;
-    whole += units - whole > 0.5 || (units - whole == 0.5 && whole % 2);
-    return sign | (binade * HALF_ONE + whole);
 }
 
 /* ---- Settings. They are remembered where a program can ask again, and change no result. ---- */

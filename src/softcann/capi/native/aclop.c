@@ -1,6 +1,6 @@
-/* CANN's older way to run an operator: by name, through its graph compiler (aclopCompileAndExecute).
+/* aclop, CANN's older way to run an operator: by name, through its graph compiler.
  *
- * torch_npu takes it for private formats, under jit_compile, and for some operators that it cannot find as aclnn.
+ * torch_npu uses it for private formats, under jit_compile, and for some operators that it cannot find as aclnn.
  * Only Identity between ordinary formats runs, as a copy. No header declares these functions.
  */
 #include "handles.h"
@@ -74,7 +74,7 @@ EXPORTED void *aclCreateDataBuffer(void *data, size_t size) {
 
 EXPORTED void *aclopCreateAttr(void) {
     ENTER(__func__, false, NULL);
-    return new_handle(OP_ATTRIBUTES, new_record(0)); /* Identity has none, so none are kept */
+    return new_handle(OP_ATTRIBUTES, checked_malloc(0)); /* Identity has none, so none are kept */
 }
 
 #define DESTROYER(name, type)                    \
@@ -110,7 +110,7 @@ EXPORTED aclError aclopCompileAndExecute(const char *opType, int numInputs, cons
         if (is_plain_copy(source, target) && from->size == to->size)
             return copy_on_stream(to->data, from->data, to->size, stream);
     }
-    return ask_python("refuse_older_operator", NULL, opType, strlen(opType), NULL);
+    return call_python("refuse_aclop", NULL, opType, strlen(opType), NULL);
 }
 
 /* The form for outputs whose shapes are found at run time. */
