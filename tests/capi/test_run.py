@@ -274,6 +274,12 @@ except sc.SoftcannError as error:
     assert "already attached as Ascend310P3" in done.stdout and "2 MiB of 2 GiB" in done.stderr
 
 
+def test_a_python_without_memfd_create(cache):
+    """conda builds Python against a glibc that is older than that function."""
+    code = "import os, softcann; vars(os).pop('memfd_create', None); softcann.attach()"
+    assert "none called" in python("-c", code, **cache).stderr
+
+
 def test_attach_gives_way_to_run(run):
     done = run(
         "--chip",

@@ -3,6 +3,7 @@
 The C library writes it, and the layouts here mirror those of capi/native/journal.c.
 """
 
+import ctypes
 import os
 import struct
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ _HEADER = struct.Struct("=QQ16368x")  # the number of findings, the peak memory,
 _ENTRY = struct.Struct("=QQ16s224s1280s512s")  # a count, a hash that identifies it, and a Finding's texts
 _ENTRY_LIMIT = 1 + 16384  # the first is for `record_stream_failure`
 _FILE_BYTES = _HEADER.size + _ENTRY_LIMIT * _ENTRY.size
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _STREAM_FAILURE_HASH = 2  # C's hashes are odd
 
 
@@ -39,7 +41,11 @@ class Journal(NamedTuple):
 @contextmanager
 def new_journal() -> Iterator[Path]:
     """The path of an empty journal. It is an anonymous file, so even a killed run leaves nothing behind."""
-    with os.fdopen(os.memfd_create("softcann-journal"), "wb") as file:
+    # Through ctypes, because conda's Python has no `os.memfd_create`.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"softcann-journal", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    with os.fdopen(descriptor, "wb") as file:
         file.truncate(_FILE_BYTES)  # sparse
         yield Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
 
