@@ -27,7 +27,7 @@ from softcann.kernels.expression import (
 from softcann.kernels.function import WORD_BYTES, Function, Variable, new_module, replaced_when
 from softcann.kernels.target import LINE_BYTES, Target
 from softcann.kernels.tiles import Access, Tile
-from softcann.kernels.vector import S32, S64, Type, Vector, split, where
+from softcann.kernels.vector import S32, S64, Type, Vector, concatenate, split, where
 
 _SWEPT = 2  # the first swept axis of a block, after its rows and columns
 KEPT_BYTES = 32 << 10  # the room on the stack for a line of kept values
@@ -211,12 +211,13 @@ class SweepBody:
         hoisted = hoisted or self._hoist(expression, positions, given)
         missing = sorted(inputs_of(expression) - given.keys())
         values = given | {number: self._load(number, positions) for number in missing}
-        return [
-            evaluate(
-                expression, self._inputs(expression, values, part), self.function, self.sweep.lanes, known
-            )
-            for part, known in enumerate(hoisted)
-        ]
+        # The parts are evaluated as one vector, which interleaves their instructions and so hides latency.
+        whole = {number: [concatenate(values[number])] for number in inputs_of(expression)}
+        known = {node: concatenate([each[node] for each in hoisted]) for node in hoisted[0]}
+        result = evaluate(
+            expression, self._inputs(expression, whole, 0), self.function, self.sweep.extent, known
+        )
+        return split(result, self.sweep.lanes)
 
     def _kept_places(self, lane: Type) -> list[Vector]:
         starts = range(0, self.sweep.extent, self.sweep.lanes)

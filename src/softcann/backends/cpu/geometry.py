@@ -75,6 +75,9 @@ def choose_geometry(
     # Vectors follow the widest operand's order, so that it is the narrower ones that get shuffled.
     widest = max(operands, key=lambda each: widths[each] * all(axis.strides[each] for axis in tiled[COLUMN:]))
     order = sorted(range(len(tile)), key=lambda axis: (tile[axis] > 1, -abs(tiled[axis].strides[widest])))
+    if min(widths) >= 16 and len(tile) == 2 and all(access.strides[COLUMN] in (0, 1) for access in accesses):
+        # A vector of several registers interleaves their instructions, which hides each one's latency.
+        lanes = max(lanes, tile[COLUMN])
     return Geometry(tile, tuple(order), math.gcd(lanes, math.prod(tile)), accesses)
 
 
