@@ -21,7 +21,7 @@ from softcann.graph.products import Taps, as_operand, takes_taps
 from softcann.graph.promotion import computed_in
 from softcann.graph.values import constant_array
 from softcann.ops.blocks import Block, blocks
-from softcann.ops.windows import Overlay, Slides, exchanged, tap_sums, windows
+from softcann.ops.windows import Overlay, Slide, Slides, exchanged, tap_sums, windows
 from softcann.views import Shape, row_major
 
 _BLOCK_ELEMENTS = 1 << 20  # of the columns, so that they are still in cache when they are multiplied
@@ -84,7 +84,9 @@ def _suits_taps(x: Value, weights: Value, shape: Shape, slides: Slides) -> bool:
     """Whether the product can read the windows straight from the images, and is quicker for it."""
     taps, channels = math.prod(weights.shape[3:]), x.shape[2]
     is_shifted = x.shape[3:] == shape[3:] and all(slide.stride == 1 for slide in slides)
-    is_large = x.size > 0 and math.prod(shape[3:]) >= _LEAST_COLUMNS and channels >= _LEAST_CHANNELS
+    is_large = (
+        x.size > 0 and shape[0] * math.prod(shape[3:]) >= _LEAST_COLUMNS and channels >= _LEAST_CHANNELS
+    )
     return is_shifted and is_large and 1 < taps <= _MOST_TAPS
 
 
@@ -104,6 +106,14 @@ def _taps(lengths: Shape, slides: Slides) -> Taps:
     return Taps(constant_array(shifts), visible.reshape((len(shifts), math.prod(lengths))))
 
 
+def _convolve_by_taps(x: Value, matrix: Value, slides: Slides, dtype: DType, addend: Value | None) -> Value:
+    if math.prod(x.shape[3:]) < _LEAST_COLUMNS:  # small images become one, with the batch as its first axis
+        result = _convolve_by_taps(x.moveaxis(0, 2)[None], matrix, [Slide(1), *slides], dtype, addend)
+        return result[0].moveaxis(2, 0)
+    product = matmul(matrix, _pixels(x), dtype, addend=addend, taps=_taps(x.shape[3:], slides))
+    return product.unflatten(3, x.shape[3:])
+
+
 def convolve(x: Value, weights: Value, slides: Slides, dtype: DType, bias: Value | None = None) -> Value:
     """`bias` is `[groups, outputs]`."""
     rank, patches = len(slides), windows(x, slides)
@@ -112,8 +122,8 @@ def convolve(x: Value, weights: Value, slides: Slides, dtype: DType, bias: Value
         terms = patches.widened() * _with_positions(weights.widened().in_memory(), rank)[:, :, 0]
         return _biased(tap_sums(terms, rank), bias).labelled(dtype)
     matrix, addend = _matrix(weights), None if bias is None else bias[..., None].in_memory()
-    if _suits_taps(x, weights, shape, slides) and takes_taps(matrix, pixels := _pixels(x), dtype):
-        return matmul(matrix, pixels, dtype, addend=addend, taps=_taps(x.shape[3:], slides)).reshape(shape)
+    if _suits_taps(x, weights, shape, slides) and takes_taps(matrix, _pixels(x), dtype):
+        return _convolve_by_taps(x, matrix, slides, dtype, addend)
     columns = _Columns(shape[0], shape[3:], matrix.shape[0] * matrix.shape[2])
     parts = []
     for block in columns.blocks():

@@ -30,6 +30,7 @@ def convolved(x, weight, bias, padding, dilation, groups, cube_math_type=0):
     [
         ("float32", (23, 29), (3, 3), (1, 1), 1),
         ("bfloat16", (23, 29), (3, 5), (2, 1), 2),
+        ("float32", (17, 16), (3, 3), (1, 1), 2),
         ("float16", (700,), (7,), (3,), 1),
         ("float32", (7, 9, 11), (3, 1, 3), (1, 1, 2), 2),
     ],
