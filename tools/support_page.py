@@ -18,7 +18,7 @@ from softcann.chips import CHIPS, CastRule, Unit, cast_rule, facts
 from softcann.cli.route import grid
 from softcann.dtypes import listed
 from softcann.ops import OPERATORS, cast
-from softcann.ops.parameters import Kind
+from softcann.ops.parameters import ParameterKind
 from softcann.runtime.routing import VIEW_COPY_AICORE
 
 ROOT = Path(__file__).parents[1]
@@ -98,16 +98,16 @@ def operators():
 
 def stubs():
     types = {
-        Kind.TENSORS: "Sequence[object]",
-        Kind.SCALARS: "Sequence[object]",
-        Kind.INTEGERS: "Iterable[int]",
-        Kind.FLOATS: "Iterable[float]",
-        Kind.BOOLEANS: "Iterable[bool]",
-        Kind.TEXT: "str",
+        ParameterKind.TENSORS: "Sequence[object]",
+        ParameterKind.SCALARS: "Sequence[object]",
+        ParameterKind.INTEGERS: "Iterable[int]",
+        ParameterKind.FLOATS: "Iterable[float]",
+        ParameterKind.BOOLEANS: "Iterable[bool]",
+        ParameterKind.TEXT: "str",
     }
 
     def annotation(parameter):
-        if parameter.kind in (Kind.ATTRIBUTE, Kind.NUMBER):
+        if parameter.kind in (ParameterKind.ATTRIBUTE, ParameterKind.NUMBER):
             return {"double": "float", "float": "float", "bool": "bool"}.get(
                 parameter.c_type.split()[-1], "int"
             )

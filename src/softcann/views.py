@@ -96,6 +96,11 @@ class Layout:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def moving_strides(self) -> list[int]:
+        """The strides, in bits, of the axes that have more than one element. No other stride matters."""
+        return [stride for length, stride in zip(self.shape, self.stride_bits, strict=True) if length > 1]
+
     @computed_once
     def blocking(self) -> tuple[BlockedAxis, ...] | None:
         """Where the elements really lie, if the storage shape is a private format's blocking of the view."""
@@ -236,6 +241,13 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 def broadcasts(shape: Shape, target: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
+
+
+def inferred_shape(shape: Shape, size: int) -> Shape:
+    """The shape, with a lone -1 replaced by the length that gives it `size` elements."""
+    if shape.count(-1) == 1 and (known := -math.prod(shape)):
+        return tuple(size // known if length == -1 else length for length in shape)
+    return shape
 
 
 def integers(values: int | Iterable[int], name: str) -> Shape:

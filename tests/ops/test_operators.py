@@ -19,7 +19,7 @@ from softcann import aclnn
 from softcann.chips import CHIPS, NO_CHIP, find_chip
 from softcann.chips.operators import known_operators
 from softcann.ops import OPERATORS
-from softcann.ops.parameters import Kind
+from softcann.ops.parameters import ParameterKind
 
 if not ROWS:
     for path in sorted(Path(__file__).with_name("table").glob("*.py")):
@@ -116,7 +116,7 @@ def test_bad_arguments_are_refused_with_nothing_written(row):
         if parameter.is_written and call[at] is not None and getattr(call[at], "size", 1):
             with refused(INVALID, naming=["read-only"]):
                 first_phase(*call[:at], over_tensors(read_only, call[at]), *call[at + 1 :])
-        if parameter.kind is Kind.TENSOR and call[at] is not None:
+        if parameter.kind is ParameterKind.TENSOR and call[at] is not None:
             # Any other shape either makes sense or is refused: planning never fails in another way.
             for shape in [(), (0,), (1, 1, 13), (*call[at].shape, 2)]:
                 with contextlib.suppress(sc.AclnnError):

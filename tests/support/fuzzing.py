@@ -22,7 +22,7 @@ import softcann as sc
 from softcann import aclnn
 from softcann.ops import OPERATORS
 from softcann.ops.binding import BINDERS
-from softcann.ops.parameters import Kind, New
+from softcann.ops.parameters import New, ParameterKind
 from support.memory import FencedMemory, cases
 from support.processes import TESTS
 from support.samples import seeded
@@ -97,7 +97,9 @@ class Mutations:
 
     def one_attribute(self, call):
         places = [
-            at for at, each in enumerate(self.parameters) if each.kind not in (Kind.TENSOR, Kind.TENSORS)
+            at
+            for at, each in enumerate(self.parameters)
+            if each.kind not in (ParameterKind.TENSOR, ParameterKind.TENSORS)
         ]
         at = self.pick(places or range(len(call)))
         return [*call[:at], self._argument(self.parameters[at], call[at], call), *call[at + 1 :]]
@@ -169,24 +171,26 @@ class Mutations:
         kind, c_type = parameter.kind, parameter.c_type.removeprefix("const ")
         if c_type.endswith("*") and self.random.random() < 0.06:
             return None
-        if kind is Kind.DTYPE:
+        if kind is ParameterKind.DTYPE:
             return np.dtype(self.pick(DTYPES)).name
-        if kind is Kind.TEXT:
+        if kind is ParameterKind.TEXT:
             return self.pick(["", "none", "BSH", "TND", "\N{SNOWMAN}{}%s", "x" * 1000])
-        if kind is Kind.TENSOR:
+        if kind is ParameterKind.TENSOR:
             return self._tensor(self.pick(tensors_in(call) or [np.ones(2)]) if value is None else value)
-        if kind in (Kind.SCALAR, Kind.NUMBER, Kind.ATTRIBUTE):
+        if kind in (ParameterKind.SCALAR, ParameterKind.NUMBER, ParameterKind.ATTRIBUTE):
             return self._number(c_type, value)
         members = [*(value or ())]
         if not members:
-            like = tensors_in(call)[:1] if kind is Kind.TENSORS else [self._number(c_type, 1)]
+            like = tensors_in(call)[:1] if kind is ParameterKind.TENSORS else [self._number(c_type, 1)]
             return like * self.pick([1, 2, 3])
         if self.random.random() < 0.35:
             return self.pick([[], members[1:], members + members[:1], members * 2, members[:1] * 400])
         at = self.random.integers(len(members))
         if members[at] is not None:
             members[at] = (
-                self._tensor(members[at]) if kind is Kind.TENSORS else self._number(c_type, members[at])
+                self._tensor(members[at])
+                if kind is ParameterKind.TENSORS
+                else self._number(c_type, members[at])
             )
         return members[at : at + 1] * len(members) if self.random.random() < 0.25 else members
 

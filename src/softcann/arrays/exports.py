@@ -108,7 +108,7 @@ def _is_shareable(view: View) -> bool:
         return False
     if layout.device != "cpu" and (8 * view.address + layout.offset_bits) % item_bits:
         return False  # their kernels would fault
-    strides = [stride for length, stride in zip(layout.shape, layout.stride_bits, strict=True) if length > 1]
+    strides = layout.moving_strides
     if layout.dtype.bits < 8 and strides and strides.pop() != layout.dtype.bits:
         return False
     is_whole = not layout.offset_bits % 8 and not any(stride % item_bits for stride in strides)

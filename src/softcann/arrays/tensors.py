@@ -16,7 +16,17 @@ from softcann.dtypes import DType, DTypeLike, Kind, resolve
 from softcann.errors import AclnnError
 from softcann.guards import before_queueing
 from softcann.interop import READERS, bytes_of, dlpack, pytorch, view_of
-from softcann.views import Format, Layout, Shape, View, integers, refuse_blocked, reinterpreted, strided
+from softcann.views import (
+    Format,
+    Layout,
+    Shape,
+    View,
+    inferred_shape,
+    integers,
+    refuse_blocked,
+    reinterpreted,
+    strided,
+)
 
 _SHOWN_AT_EACH_END = 3
 _KEYS = Integral, slice, type(None), type(...)
@@ -99,9 +109,7 @@ class Tensor(View):
     def reshape(self, *shape: Any) -> "Tensor":
         """The same memory of a contiguous tensor, in another shape. One dim may be -1."""
         refuse_blocked(self.layout)
-        dims = integers(shape[0] if len(shape) == 1 else shape, "shape")
-        if dims.count(-1) == 1 and (known := -math.prod(dims)):
-            dims = tuple(self.size // known if length == -1 else length for length in dims)
+        dims = inferred_shape(integers(shape[0] if len(shape) == 1 else shape, "shape"), self.size)
         if math.prod(dims) != self.size or not self.layout.is_contiguous:
             raise AclnnError(
                 f"Cannot view shape {self.shape} as {dims}: it takes a contiguous tensor of that size."

@@ -21,7 +21,7 @@ from softcann.capi.interface import NUMBERED_OPERATORS
 from softcann.chips import Unit
 from softcann.dtypes import DType, uint8
 from softcann.errors import AclnnError, Status
-from softcann.ops.parameters import Kind, Parameter
+from softcann.ops.parameters import Parameter, ParameterKind
 from softcann.ops.planning import plan
 from softcann.views import Format, Layout, View, strided
 
@@ -31,16 +31,16 @@ _DENSE = (0,) * (1 + 2 * _FOOTPRINT_AXES)  # the footprint that covers a whole r
 _FORMATS = {format.value: format for format in Format}
 # `ParameterKind` in native/operators.h. All others are numbers that stay out of the key.
 _LETTERS = {
-    Kind.TENSOR: "t",
-    Kind.TENSORS: "T",
-    Kind.SCALAR: "s",
-    Kind.SCALARS: "S",
-    Kind.INTEGERS: "I",
-    Kind.FLOATS: "F",
-    Kind.BOOLEANS: "B",
-    Kind.TEXT: "x",
-    Kind.DTYPE: "a",
-    Kind.ATTRIBUTE: "a",
+    ParameterKind.TENSOR: "t",
+    ParameterKind.TENSORS: "T",
+    ParameterKind.SCALAR: "s",
+    ParameterKind.SCALARS: "S",
+    ParameterKind.INTEGERS: "I",
+    ParameterKind.FLOATS: "F",
+    ParameterKind.BOOLEANS: "B",
+    ParameterKind.TEXT: "x",
+    ParameterKind.DTYPE: "a",
+    ParameterKind.ATTRIBUTE: "a",
 }
 
 
@@ -138,25 +138,25 @@ class Call:
     def _read(self, parameter: Parameter) -> Hashable:
         words = self._words
         match parameter.kind:
-            case Kind.TENSOR:
+            case ParameterKind.TENSOR:
                 return self._tensor(parameter.name)
-            case Kind.TENSORS:
+            case ParameterKind.TENSORS:
                 return self._sequence(lambda: self._tensor(parameter.name))
-            case Kind.SCALAR:
+            case ParameterKind.SCALAR:
                 return self._scalar()
-            case Kind.SCALARS:
+            case ParameterKind.SCALARS:
                 return self._sequence(self._scalar)
-            case Kind.INTEGERS:
+            case ParameterKind.INTEGERS:
                 return self._sequence(words.__next__)
-            case Kind.FLOATS:
+            case ParameterKind.FLOATS:
                 return self._sequence(lambda: _float(next(words)))
-            case Kind.BOOLEANS:
+            case ParameterKind.BOOLEANS:
                 return self._sequence(lambda: bool(next(words)))
-            case Kind.TEXT:
+            case ParameterKind.TEXT:
                 return self._text()
-            case Kind.DTYPE:
+            case ParameterKind.DTYPE:
                 return dtype_of(next(words))
-            case Kind.ATTRIBUTE:
+            case ParameterKind.ATTRIBUTE:
                 return self._attribute(parameter.c_type)
         self._operands.append(None)
         return parameter.cell

@@ -1,4 +1,4 @@
-"""The graph that operators build, and the scheduler that turns it into passes. These names write bodies."""
+"""The graph that operators build, and its scheduler. An operator's function uses the names exported here."""
 
 from softcann.graph.assembly import concatenate, padded, updated
 from softcann.graph.calls import call, numpy_call, numpy_calls

@@ -9,14 +9,14 @@ from softcann.graph.nodes import Assembly, Part, Result
 from softcann.graph.values import Operand, Value, as_value, common_dtype, result_of
 from softcann.views import Shape, strided
 
-View = Callable[[Value], Value]
-Combine = Callable[[Value, Value], Value]
+ViewFunction = Callable[[Value], Value]  # picks some elements by slicing, windows or a gather
+Combine = Callable[[Value, Value], Value]  # takes the old elements and the update
 
 
 def assembled(shape: Shape, parts: Sequence[Part]) -> Value:
     """A tensor whose elements are all written by some part. The parts' values share a dtype."""
-    dtype, helds = parts[0].value.dtype, {part.value.held for part in parts}
-    held = helds.pop() if len(helds) == 1 else dtype
+    dtype, held_dtypes = parts[0].value.dtype, {part.value.held for part in parts}
+    held = held_dtypes.pop() if len(held_dtypes) == 1 else dtype
     parts = [
         part._replace(value=part.value.labelled(held) if held is part.value.held else part.value.rounded())
         for part in parts
@@ -25,7 +25,7 @@ def assembled(shape: Shape, parts: Sequence[Part]) -> Value:
 
 
 def concatenate(values: Sequence[Value], axis: int) -> Value:
-    """Values whose shapes differ only along the axis, in their common dtype."""
+    """Join values whose shapes differ only along the axis. The result has their common dtype."""
     dtype, axis = common_dtype(*values), axis % values[0].ndim
     if len(values) == 1:
         return values[0]
@@ -41,25 +41,26 @@ def concatenate(values: Sequence[Value], axis: int) -> Value:
 
 
 def _parts_of(x: Value) -> tuple[Part, ...]:
-    """The parts of the assembly that a value is, whole and unchanged, if it is one."""
-    result = x.load.source if x.load and not x.load.indices else None
-    is_whole = (
-        isinstance(result, Result) and x.loads[0].layout is result.layout and x.held is result.layout.dtype
-    )
-    return (
-        result.stage.parts
-        if is_whole and isinstance(result, Result) and isinstance(result.stage, Assembly)
-        else ()
-    )
+    """The parts of an assembly, if the value is that whole assembly, unchanged. Otherwise none."""
+    load = x.load
+    if not load or load.indices or not isinstance(result := load.source, Result):
+        return ()
+    is_whole = load.layout is result.layout and x.held is result.layout.dtype
+    return result.stage.parts if is_whole and isinstance(result.stage, Assembly) else ()
 
 
 def updated(
-    base: Value, view: View, update: Operand, combine: Combine | None = None, indices: Sequence[Value] = ()
+    base: Value,
+    view: ViewFunction,
+    update: Operand,
+    combine: Combine | None = None,
+    indices: Sequence[Value] = (),
 ) -> Value:
     """`base`, with the elements of `view(base)` replaced by `update`, or by `combine(old, update)`.
 
     `view` may be called again, on the memory that the result goes to. Where it names an element twice, as
-    windows may, the updates apply in row-major order. Each is rounded to what `base` is held in.
+    windows may, the updates apply in row-major order. Each is rounded to `base.held`.
+    `indices` are the values that `view` gathers by, if any.
     """
     value = as_value(update).broadcast_to(view(base).shape)
     part = Part(
@@ -71,7 +72,7 @@ def updated(
 
 
 def padded(x: Value, widths: Sequence[tuple[int, int]], fill: Operand = 0) -> Value:
-    """With so many elements before and after along each axis. A negative width cuts instead."""
+    """Pad each axis with `fill`, by a pair of widths: before and after. A negative width cuts instead."""
     for axis, (before, after) in enumerate(widths):
         x = x.along(axis, slice(max(-before, 0), max(x.shape[axis] - max(-after, 0), 0)))
     if max((width for pair in widths for width in pair), default=0) <= 0:

@@ -1,4 +1,4 @@
-"""Calls to named kernels, and to NumPy for the long tail."""
+"""Calls to named kernels, and to NumPy for operators that have no kernel of their own."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,10 +22,10 @@ def call(
     results: Sequence[tuple[DType, Shape]],
     scratch_bytes: Callable[[Any], int] | None = None,
 ) -> list[Value]:
-    """The results of `job(output layouts, input layouts)`. Both may have any strides.
+    """Call a named kernel, described by `job(output layouts, input layouts)`. Both may have any strides.
 
-    The inputs arrive in their held dtypes. A result that nobody reads is scratch memory. If its size depends
-    on the layouts, `scratch_bytes(job)` gives it, and it is the last output.
+    The inputs arrive in their held dtypes. A result that nobody reads serves as scratch memory. If the size
+    of scratch memory depends on the layouts, `scratch_bytes(job)` gives it, and it becomes the last output.
     """
     layouts = tuple(strided(dtype, shape) for dtype, shape in results)
     stage = Call(job, tuple(each.in_memory() for each in inputs), layouts, scratch_bytes)
@@ -35,7 +35,7 @@ def call(
 def numpy_calls(
     function: Callable[..., Any], inputs: Sequence[Value], results: Sequence[tuple[DType, Shape]]
 ) -> list[Value]:
-    """`function(*arrays)`, which returns an array or a tuple of them. Narrow floats travel as float32.
+    """Call `function(*arrays)`, which returns an array or a tuple of them. Narrow floats travel as float32.
 
     It runs in phase 2, and may raise AclnnError. If it returns a smaller array than was declared, and that
     result goes unchanged into an output, the output takes the array's shape. The operator must then declare
@@ -48,4 +48,5 @@ def numpy_calls(
 
 
 def numpy_call(function: Callable[..., Any], inputs: Sequence[Value], dtype: DType, shape: Shape) -> Value:
+    """`numpy_calls` for a function with one result."""
     return numpy_calls(function, inputs, [(dtype, shape)])[0]

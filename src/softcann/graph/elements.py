@@ -32,12 +32,12 @@ def truth(x: Value) -> Value:
 
 
 def maximum(x: Operand, y: Operand) -> Value:
-    """NaN wins."""
+    """The greater of each pair of elements, or NaN if either is NaN."""
     return mapped(arithmetic.maximum, x, y)
 
 
 def minimum(x: Operand, y: Operand) -> Value:
-    """NaN wins."""
+    """The lesser of each pair of elements, or NaN if either is NaN."""
     return mapped(arithmetic.minimum, x, y)
 
 
@@ -46,9 +46,9 @@ def is_nan(x: Value) -> Value:
 
 
 def arange(length: int, dtype: dtypes.DType = dtypes.int64) -> Value:
-    """0, 1, 2 and so on, which take no memory."""
-    lane = dtypes.int32 if length <= 2**31 else dtypes.int64
-    return loaded(POSITIONS, strided(lane, (length,))).converted(dtype)
+    """The numbers 0, 1, 2 and so on. Kernels compute them, so they take no memory."""
+    counter = dtypes.int32 if length <= 2**31 else dtypes.int64
+    return loaded(POSITIONS, strided(counter, (length,))).converted(dtype)
 
 
 def positions(shape: Shape, axis: int, dtype: dtypes.DType = dtypes.int64) -> Value:
@@ -62,7 +62,10 @@ def positions(shape: Shape, axis: int, dtype: dtypes.DType = dtypes.int64) -> Va
 def float_function(
     real: Callable[[Vector], Vector], on_complex: Callable[[Any], Any] | None = None
 ) -> Callable[[Operand], Value]:
-    """A function of floats, which takes integers as float32."""
+    """An element function, from its vector code and its NumPy form for complex values.
+
+    It takes integers as float32.
+    """
 
     def function(x: Operand) -> Value:
         value = as_value(x).inexact()
@@ -98,5 +101,5 @@ def to_integral(x: Value, direction: str) -> Value:
 
 
 def with_one_nan(x: Value) -> Value:
-    """A float32 whose NaNs are all Cast's, since those that arithmetic makes vary by processor."""
+    """Replace each NaN of a float32 by the one that Cast gives. Arithmetic's NaNs vary by processor."""
     return on_codes(arithmetic.with_one_nan, [x], dtypes.float32)

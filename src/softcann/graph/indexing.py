@@ -14,7 +14,10 @@ from softcann.views import Shape, broadcast_shape
 
 
 def checked_index(index: Value, length: int, name: str = "index", *, from_end: bool = True) -> Value:
-    """Fail the call if an index lies outside an axis of this length. Negative ones count `from_end`."""
+    """The index itself, with a requirement that it lies inside an axis of this length.
+
+    Negative indices are allowed if they count `from_end`.
+    """
     if not index.dtype.is_integer:
         raise AclnnError(f"{name} is {index.dtype}; expected int32 or int64. Cast it first.")
     lowest, wide = -length if from_end else 0, index.converted(dtypes.int64)
@@ -27,6 +30,7 @@ def checked_index(index: Value, length: int, name: str = "index", *, from_end: b
 
 
 def _in_memory(indices: Mapping[int, Value]) -> dict[int, Value]:
+    """The indices as kernels read them: strided tensors of int32 or int64."""
     usable = (dtypes.int32, dtypes.int64)
     return {
         axis: (index if index.held in usable else index.converted(dtypes.int64)).in_memory()
@@ -47,7 +51,7 @@ def gather(x: Value, indices: Mapping[int, Value]) -> Value:
     if any(
         each.load.layout.stride_bits[axis] for load in x.loads for each in load.indices for axis in indices
     ):
-        x = x.stored()  # an index cannot itself be gathered
+        x = x.stored()  # a gather of a gather would need a load whose index is itself gathered
     picks = {axis: index.broadcast_to(shape).loads[0] for axis, index in _in_memory(indices).items()}
     start = x[tuple(slice(length) for length in first_elements)].broadcast_to(shape)
     loads = []
@@ -59,7 +63,7 @@ def gather(x: Value, indices: Mapping[int, Value]) -> Value:
 
 
 def take(x: Value, axis: int, index: Value) -> Value:
-    """Whole slices along an axis, which the index's axes replace."""
+    """Gather whole slices along an axis, as NumPy's `take` does. The index's axes replace that one."""
     axis %= x.ndim
     flat = index.reshape([index.size if each == axis else 1 for each in range(x.ndim)])
     return gather(x, {axis: flat}).reshape((*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))

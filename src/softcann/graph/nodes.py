@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 
 
 class Argument(NamedTuple):
-    """One of the caller's tensors or numbers, as it is after `epoch` stores."""
+    """One of the caller's tensors or numbers, by its slot in the frame.
+
+    An *epoch* is a group of stores that all read their inputs before any of them writes. A plain operator has
+    only epoch 0; a Foreach operator has one for each member, and an L0 executor one for each ViewCopy. A load
+    sees the slot as it is when its `epoch` starts.
+    """
 
     slot: int
     epoch: int = 0
@@ -32,7 +37,7 @@ class Literal:
 
 @dataclass(frozen=True)
 class Positions:
-    """Imagined memory in which each element holds its own position."""
+    """A source with no memory, in which each element equals its own position."""
 
 
 POSITIONS = Positions()
@@ -44,7 +49,7 @@ class Fold:
 
     value: "Value"
     axes: tuple[int, ...]
-    combine: Reduction
+    combine: Reduction  # an associative function of two vectors
     identity: Constant
     is_scan: bool
     is_blocked: bool  # `combine` rounds, so long runs are combined in blocks
@@ -61,7 +66,7 @@ class Part(NamedTuple):
     value: "Value"
     view: Callable[["Value"], "Value"] | None = None  # picks the elements to write; all, by default
     combine: Callable[["Value", "Value"], "Value"] | None = None  # of the old elements and `value`
-    indices: tuple["Value", ...] = ()  # that the view gathers by
+    indices: tuple["Value", ...] = ()  # the values that `view` gathers by
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,14 +83,13 @@ class Assembly:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A named kernel. Its inputs are in memory, and `job` takes the outputs' layouts and then theirs."""
+    """A call to a named kernel or to NumPy. `job` takes the outputs' layouts and then the inputs'."""
 
     job: Callable[[tuple[Layout, ...], tuple[Layout, ...]], AnyJob]
-    inputs: tuple["Value", ...]
+    inputs: tuple["Value", ...]  # each is in memory
     results: tuple[Layout, ...]
-    scratch_bytes: Callable[[Any], int] | None = (
-        None  # of the job. If not 0, it is made again with that output.
-    )
+    # The scratch memory that a job needs. If it needs any, the job is made again with that as a last output.
+    scratch_bytes: Callable[[Any], int] | None = None
 
 
 Stage: TypeAlias = Fold | Assembly | Call
@@ -114,7 +118,7 @@ Source: TypeAlias = Argument | Literal | Positions | Result | Buffer
 
 
 class Index(NamedTuple):
-    """A further axis of a load, along which the values of `load` pick the element."""
+    """One gathered axis of a load: the values of `load` are positions along it."""
 
     load: "Load"
     stride_bits: int
@@ -129,9 +133,11 @@ class Load(NamedTuple):
     indices: tuple[Index, ...] = ()
 
     def viewed(self, change: Callable[[Layout], Layout]) -> "Load":
+        """The same load with its layout, and those of its indices, changed alike."""
         indices = tuple(index._replace(load=index.load.viewed(change)) for index in self.indices)
         return Load(self.source, change(self.layout), indices)
 
     @property
     def with_indices(self) -> tuple["Load", ...]:
+        """This load, and then the loads of its indices."""
         return self, *(index.load for index in self.indices)

@@ -20,41 +20,47 @@ from softcann.kernels.expression import Apply
 from softcann.kernels.floats import keep_mantissa
 from softcann.views import Layout, broadcast_shape
 
-_RESULTS = named("float16 bfloat16 float32")  # that the kernels round to
+_RESULTS = named("float16 bfloat16 float32")  # the dtypes that the kernels can round their totals to
 _FLOATS = _RESULTS | named("fp8 fp4")
 _QUANTISED = named("int8 uint8 int4 fp8 fp4")
 _SMALL_INTEGERS = named("int8 int4")
 
 
-class Taps(NamedTuple):
-    """How a convolution's window sees the right operand's rows: see `backends.products.Product`."""
+class TapShifts(NamedTuple):
+    """A convolution's window, for a product that reads it straight from the images.
 
-    shifts: Value
-    visible: Value
+    A *tap* is one element of the window. See `backends.products.Product` for the matrix that these describe.
+    """
+
+    shifts: Value  # [taps, 1]: how many pixels each tap lies from its output's pixel
+    visible: Value  # [taps, pixels]: False where a tap falls on padding
 
 
 def takes_taps(left: Value, right: Value, dtype: DType) -> bool:
-    """Whether a product of these may have `taps`. The rows of `right` must also be without gaps."""
+    """Whether a product of these operands can take `taps`. Each row of `right` must also be contiguous."""
     return {left.held, right.held, dtype} <= _RESULTS and right.shape[-2] % 2 == 0
 
 
-def shortened(x: Value, mantissa_bits: int) -> Value:
-    """A float32 that is rounded to a shorter mantissa. A product does that as it reads its operand."""
+def with_short_mantissa(x: Value, mantissa_bits: int) -> Value:
+    """Round a float32 to a shorter mantissa, as HF32 needs.
+
+    `matmul` recognises the result, and has its kernel round while it reads, which saves a copy.
+    """
     return mapped(keep_mantissa, x, parameters=(mantissa_bits,))
 
 
-def _unshortened(x: Value) -> tuple[Value, int]:
-    """The arguments of `shortened` that gave this value, or else the value and 0."""
+def _without_rounding(x: Value) -> tuple[Value, int]:
+    """The arguments of `with_short_mantissa` if that made this value, or else the value itself and 0."""
     node = x.expression
     if isinstance(node, Apply) and getattr(node.function, "function", None) is keep_mantissa:
         return replace(x, expression=node.operands[0]), cast(int, node.parameters[0])
     return x, 0
 
 
-def as_operand(x: Value) -> Value:
-    """The same, in memory as far as a product needs it there."""
-    plain, mantissa_bits = _unshortened(x)
-    return shortened(plain.in_memory(), mantissa_bits) if mantissa_bits else x.in_memory()
+def operand_in_memory(x: Value) -> Value:
+    """`x.in_memory()` for a product's operand: a rounding of the mantissa is left to the product's kernel."""
+    plain, mantissa_bits = _without_rounding(x)
+    return with_short_mantissa(plain.in_memory(), mantissa_bits) if mantissa_bits else x.in_memory()
 
 
 def matmul(
@@ -68,7 +74,7 @@ def matmul(
     scales: Value | None = None,
     offsets: Value | None = None,
     group: int = 0,
-    taps: Taps | None = None,
+    taps: TapShifts | None = None,
 ) -> Value:
     """`alpha * left[..., m, k] @ right[..., k, n] + beta * addend`, whose leading dims broadcast.
 
@@ -76,9 +82,10 @@ def matmul(
     ask for float32 if more arithmetic follows. `alpha` and `beta` are 0-d, and a 0 drops its term.
 
     With `scales` of `[..., groups, n]`, an 8- or 4-bit `right` stands for `(right + offsets) * scales`. Each
-    group is so many of its rows: a multiple of 32, or 0 for all.
+    group is `group` of its rows: a multiple of 32, or 0 for all.
 
-    With `taps`, each row of `right` stands for one row a tap. The operands must suit `takes_taps`.
+    With `taps`, each row of `right` stands for one shifted row for each tap.
+    The operands must suit `takes_taps`.
     """
     depth = left.shape[-1]
     if depth != right.shape[-2] * (taps.shifts.size if taps else 1):
@@ -104,8 +111,8 @@ def matmul(
     if addend is not None:
         addend = addend.held_in(int32) if is_integer else _readable(addend)
     per_group = (*batch, -(-depth // group) if group else 1, shape[-1])
-    (left, left_bits), (right, right_bits) = _unshortened(left), _unshortened(right)
-    wanted = {
+    (left, left_bits), (right, right_bits) = _without_rounding(left), _without_rounding(right)
+    operands = {  # each with the shape that the kernels take it in
         "left": (left, (*batch, *left.shape[-2:])),
         "right": (right, (*batch, *right.shape[-2:])),
         "addend": (addend, shape),
@@ -115,8 +122,8 @@ def matmul(
         "beta": (None if beta is None or addend is None else beta.held_in(float32), shape),
     }
     if taps:
-        wanted |= {name: (each, (*batch, *each.shape)) for name, each in taps._asdict().items()}
-    inputs = {name: x.in_memory().broadcast_to(to) for name, (x, to) in wanted.items() if x is not None}
+        operands |= {name: (each, (*batch, *each.shape)) for name, each in taps._asdict().items()}
+    inputs = {name: x.in_memory().broadcast_to(to) for name, (x, to) in operands.items() if x is not None}
     saturate = cast_rule(current_chip(), float32, result).saturate
     job = partial(
         _product, names=tuple(inputs), group=group, saturate=saturate, mantissa_bits=(left_bits, right_bits)
@@ -132,6 +139,7 @@ def _readable(x: Value) -> Value:
 def _product(
     outputs: Sequence[Layout], inputs: Sequence[Layout], names: Sequence[str], **options: Any
 ) -> Product:
+    """The job for these layouts. `names` are the fields of `Product` that the inputs go to."""
     operands = dict(zip(("output", "scratch"), outputs, strict=False)) | dict(zip(names, inputs, strict=True))
     fields: dict[str, Any] = options | operands
     return Product(**fields)

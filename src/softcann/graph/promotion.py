@@ -15,19 +15,21 @@ _CATEGORIES = {
     Kind.COMPLEX: 3,
 }
 _COMPLEX = {dtypes.float16: dtypes.complex32, dtypes.float64: dtypes.complex128}
-_UNMIXED = named("uint16 uint32 uint64 uint1 quantised")
+_UNMIXED = named("uint16 uint32 uint64 uint1 quantised")  # CANN gives these no common type with a real dtype
 
 
 def category(dtype: DType) -> int:
-    """Bool, integer, float or complex, in rising order."""
+    """The rank of a dtype's kind in promotion: bool, then integer, then float, then complex."""
     return _CATEGORIES[dtype.kind]
 
 
 def is_inexact(dtype: DType) -> bool:
+    """Whether a dtype is a float or complex."""
     return dtype.kind in (Kind.FLOAT, Kind.COMPLEX)
 
 
 def complex_of(part: DType) -> DType:
+    """The complex dtype whose parts hold this real dtype."""
     return _COMPLEX.get(part, dtypes.complex64)
 
 

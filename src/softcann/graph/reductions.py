@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from softcann import dtypes
 from softcann.dtypes import Kind
@@ -12,16 +12,16 @@ from softcann.graph.elements import arange, is_nan, truth, where
 from softcann.graph.nodes import POSITIONS, Fold, Result
 from softcann.graph.values import Value, complex_from, full, number_bytes, on_codes, result_of
 from softcann.kernels import arithmetic
-from softcann.kernels.expression import Constant
+from softcann.kernels.expression import Constant, Reduction
 from softcann.kernels.floats import code_type
 from softcann.kernels.vector import Vector
 from softcann.views import MAXIMUM_RANK, strided
 
-Combine = Callable[[Vector, Vector], Vector]
-
 # The most elements in one fold. Longer ones go in blocks, which keeps sums accurate and lets threads share.
 _LONGEST_ROW = 1 << 16
-_LONGEST_COLUMN = 256  # where the reduced axes are not the closest in memory, so that its lines stay in cache
+# The same where the axis of smallest stride is not reduced. A block's rows then stay in cache.
+_LONGEST_COLUMN = 256
+_FEWEST_COLUMNS = 8  # with fewer, the elements of one column lie nearly as close together as a row's
 _RANK_DTYPES = {  # for floats that are compared as integers
     dtypes.float16: dtypes.int16,
     dtypes.bfloat16: dtypes.int16,
@@ -30,7 +30,10 @@ _RANK_DTYPES = {  # for floats that are compared as integers
 }
 
 
-def _fold(x: Value, axes: tuple[int, ...], combine: Combine, identity: float, is_scan: bool = False) -> Value:
+def _fold(
+    x: Value, axes: tuple[int, ...], combine: Reduction, identity: float, is_scan: bool = False
+) -> Value:
+    """One reduction or scan, as a single stage, in the dtype that `x` is computed in."""
     wide = x.widened()
     shape = tuple(1 if axis in axes and not is_scan else length for axis, length in enumerate(x.shape))
     if not x.size:
@@ -48,8 +51,8 @@ def _fold(x: Value, axes: tuple[int, ...], combine: Combine, identity: float, is
     return result_of(Result(stage)).labelled(x.dtype)
 
 
-def _closest_axis(x: Value) -> int | None:
-    """The axis along which the largest of a value's loads is closest together."""
+def _innermost_axis(x: Value) -> int | None:
+    """The axis of smallest stride in the largest of a value's loads, or None if no load has a stride."""
     strides = [
         {
             axis: abs(stride)
@@ -63,11 +66,15 @@ def _closest_axis(x: Value) -> int | None:
     return min(largest, key=largest.__getitem__, default=None)
 
 
-def reduce(x: Value, axes: Iterable[int], combine: Combine, identity: float) -> Value:
-    """Combine real elements, in an order that depends on nothing but the layouts."""
+def reduce(x: Value, axes: Iterable[int], combine: Reduction, identity: float) -> Value:
+    """Reduce real elements with an associative function. The order depends on nothing but the layouts.
+
+    A long reduction goes in blocks. For a row of 150,000 elements, one fold gives the totals of two blocks of
+    65,536, another the total of the rest, and a third reduces those three.
+    """
     chosen = tuple(sorted(axis % x.ndim for axis in axes))
-    closest = _closest_axis(x)
-    is_row = closest is None or closest in chosen or x.shape[closest] < 8
+    innermost = _innermost_axis(x)
+    is_row = innermost is None or innermost in chosen or x.shape[innermost] < _FEWEST_COLUMNS
     room = _LONGEST_ROW if is_row else _LONGEST_COLUMN
     for axis in reversed(chosen) if x.size else ():
         if x.shape[axis] <= room:
@@ -91,12 +98,13 @@ def reduce(x: Value, axes: Iterable[int], combine: Combine, identity: float) -> 
     return _fold(x, chosen, combine, identity)
 
 
-def scan(x: Value, axis: int, combine: Combine, identity: float) -> Value:
+def scan(x: Value, axis: int, combine: Reduction, identity: float) -> Value:
     """The running results of an associative function along an axis."""
     return _fold(x, (axis % x.ndim,), combine, identity, is_scan=True) if x.ndim else x
 
 
 def sum(x: Value, axes: Iterable[int]) -> Value:
+    """The sum along some axes. For bools it is `any`."""
     axes = tuple(axes)
     if x.dtype.part:
         return complex_from(sum(x.real, axes), sum(x.imag, axes))
@@ -135,6 +143,7 @@ def limits(x: Value) -> tuple[float, float]:
 
 
 def _refuse_empty(x: Value, axes: Iterable[int]) -> tuple[int, ...]:
+    """The axes, unless one of them has no element."""
     axes = tuple(axes)
     if 0 in (x.shape[axis] for axis in axes):
         raise AclnnError(
@@ -155,28 +164,31 @@ def _extreme(x: Value, axes: Iterable[int], side: int) -> Value:
 
 
 def amax(x: Value, axes: Iterable[int]) -> Value:
-    """NaN wins."""
+    """The maximum along some axes, or NaN if any element is NaN."""
     return _extreme(x, axes, 1)
 
 
 def amin(x: Value, axes: Iterable[int]) -> Value:
-    """NaN wins."""
+    """The minimum along some axes, or NaN if any element is NaN."""
     return _extreme(x, axes, -1)
 
 
 def peak(x: Value, axes: Iterable[int]) -> Value:
-    """The maximum in fewer steps, for where NaN may or may not win. Of nothing it is -infinity."""
+    """A quicker `amax` that may ignore NaN, as for the shift in a softmax. Of nothing it is -infinity."""
     return reduce(x, axes, Vector.at_least, -math.inf)
 
 
 def largest_magnitude(x: Value, axes: Iterable[int]) -> Value:
-    """Of float32 values or narrower ones. Without their signs the codes are in order, with NaN on top."""
+    """The maximum of `abs(x)`, for float32 or a narrower float.
+
+    It compares the bits as integers: without their signs they are in the values' order, with NaN on top.
+    """
     codes = abs(x.widened()).reinterpreted(dtypes.uint32)
     return reduce(codes, axes, Vector.at_least, 0).reinterpreted(dtypes.float32).labelled(x.dtype)
 
 
 def first_position(x: Value, wanted: Value, axes: Iterable[int]) -> Value:
-    """The first place along some axes, counted row-major, that holds `wanted` or a NaN; as int64."""
+    """The first position along some axes, counted row-major, that holds `wanted` or NaN. It is an int64."""
     axes = tuple(axes)
     shape = [length if axis in axes else 1 for axis, length in enumerate(x.shape)]
     count = math.prod(shape)

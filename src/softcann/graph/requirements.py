@@ -1,4 +1,9 @@
-"""Conditions on data and on run-time numbers. A call that breaks one fails before it writes anything."""
+"""Conditions on data and on run-time numbers. A call that breaks one fails before it writes anything.
+
+A kernel reduces a condition to one uint64, its *verdict*. That is 0 if the condition holds everywhere.
+Otherwise it encodes a *witness*, an offending value for the message, as that value's 64 bits with the top one
+flipped. The one witness that would so give 0 is moved up by one.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -14,27 +19,32 @@ from softcann.graph.promotion import is_inexact
 from softcann.graph.reductions import amax
 from softcann.graph.values import Value, full
 
-_LEAST = -(1 << 63)
+_TOP_BIT = 1 << 63
+_INT64_MIN = -_TOP_BIT
 
 
 class Failure(NamedTuple):
     """How to report a broken requirement."""
 
     message: str
-    is_float: bool
+    is_float: bool  # whether the witness is a float64, and not an int64
 
     def raise_for(self, verdict: int) -> None:
         if verdict:
-            (witness,) = struct.unpack("<d" if self.is_float else "<q", struct.pack("<Q", verdict ^ -_LEAST))
+            witness_bytes = struct.pack("<Q", verdict ^ _TOP_BIT)
+            (witness,) = struct.unpack("<d" if self.is_float else "<q", witness_bytes)
             raise AclnnError(self.message.replace("{}", str(witness)))
 
 
 class Requirement(NamedTuple):
-    verdict: Value  # one uint64: 0 if the condition holds, and otherwise the bits of a value that breaks it
+    """A condition that a call must meet."""
+
+    verdict: Value
     failure: Failure
 
     @property
     def is_on_numbers(self) -> bool:
+        """Whether it depends only on scalar arguments, so that phase 1 can check it."""
         return self.verdict.is_number and not any(
             isinstance(load.source, Result) for load in self.verdict.loads
         )
@@ -45,6 +55,7 @@ _COLLECTED: ContextVar[list[Requirement]] = ContextVar("softcann_requirements")
 
 @contextmanager
 def collecting_requirements() -> Iterator[list[Requirement]]:
+    """Collect the requirements that `require` makes inside the block."""
     token = _COLLECTED.set([])
     try:
         yield _COLLECTED.get()
@@ -60,7 +71,7 @@ def require(condition: Value, message: str, witness: Value | None = None) -> Non
     witness = full((), 0, dtypes.int64) if witness is None else witness
     is_float = is_inexact(witness.dtype)
     bits = witness.converted(dtypes.float64 if is_float else dtypes.int64).reinterpreted(dtypes.int64)
-    verdict = where(condition, 0, maximum(bits, _LEAST + 1) ^ _LEAST).reinterpreted(dtypes.uint64)
+    verdict = where(condition, 0, maximum(bits, _INT64_MIN + 1) ^ _INT64_MIN).reinterpreted(dtypes.uint64)
     if verdict.size:
         worst = amax(verdict, range(verdict.ndim)) if verdict.size > 1 else verdict
         _COLLECTED.get().append(Requirement(worst.reshape(()), Failure(message, is_float)))

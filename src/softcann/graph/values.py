@@ -4,15 +4,21 @@ A value is an expression over loads. Element functions merge their operands' exp
 loads' strides, so both fuse into whatever consumes the value.
 
 Narrow floats are decoded when arithmetic first touches them, and stay in float32 until they are stored or
-cast. `dtype` is what the value will be rounded to; `held` is what its expression gives.
+cast. `dtype` is what the value will be rounded to; `held` is what its expression gives. For float16 matrices:
+
+    value          expression                                   loads        dtype      held
+    x              input 0                                      x            float16    float16
+    x.T            input 0                                      x.T          float16    float16
+    x.T + y        add(widen(input 0), widen(input 1))          x.T, y       float16    float32
+
+An expression works on *codes*, the bits of each element as an unsigned integer.
 """
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
-from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,24 +29,28 @@ from softcann.dtypes import DType, Kind
 from softcann.errors import AclnnError
 from softcann.graph.nodes import POSITIONS, Assembly, Literal, Load, Part, Result, Source
 from softcann.graph.promotion import complex_of, computed_in, is_inexact, promote, promote_number
+from softcann.graph.viewing import Viewable
 from softcann.kernels import arithmetic
 from softcann.kernels.cast import cast
 from softcann.kernels.expression import Constant, Expression, Input, apply, renumber
 from softcann.kernels.floats import code_type
 from softcann.kernels.vector import Vector
-from softcann.views import Layout, Shape, broadcast_shape, broadcasts, strided
+from softcann.views import Layout, Shape, broadcast_shape, strided
 
 Operand: TypeAlias = "Value | bool | int | float | complex"
-Key: TypeAlias = int | slice | EllipsisType | None
 
-EXACT = CastRule()
-_PLAIN = Input(0)
-_COMPILED_NUMBERS = (0, 1, -1, 2, 0.5, math.inf, -math.inf)  # any other is loaded, and so shares its kernel
+_ROUND_ONCE = CastRule()
+_PLAIN = Input(0)  # the expression of a value that is just one load
+# Constants that are compiled into a kernel. Any other is loaded, so that all its values share one kernel.
+_COMPILED_NUMBERS = (0, 1, -1, 2, 0.5, math.inf, -math.inf)
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Value:
-    """Operators mean what they do in NumPy, with CANN's promotion. Never change one after it is made."""
+class Value(Viewable):
+    """A tensor that is yet to be computed. Treat it as immutable.
+
+    Python's operators mean what they do in NumPy, with CANN's promotion.
+    """
 
     dtype: DType
     shape: Shape
@@ -50,58 +60,36 @@ class Value:
     is_number: bool = False  # a scalar argument or a constant, which does not widen a tensor's dtype
 
     @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
     def load(self) -> Load | None:
-        """The load that this is, if it is nothing more. It may still be a gather."""
+        """The value's only load, if it computes nothing. The load may still be a gather."""
         return self.loads[0] if self.expression == _PLAIN else None
-
-    def axis(self, dim: int, name: str = "dim", extra: int = 0) -> int:
-        """A caller's dim, which may count from the end. A 0-d tensor has the dims 0 and -1."""
-        rank = max(self.ndim + extra, 1)
-        if not -rank <= dim < rank:
-            raise AclnnError(f"{name} is {dim}, but shape {list(self.shape)} takes {-rank} to {rank - 1}.")
-        return dim % rank
-
-    def axes(self, dims: Sequence[int] | None, name: str = "dims") -> tuple[int, ...]:
-        """A caller's list of dims. An empty one means all."""
-        axes = [self.axis(dim, f"an entry of {name}") for dim in dims or range(self.ndim)]
-        if len(set(axes)) < len(axes):
-            raise AclnnError(f"{name} is {list(dims or ())}, which names a dim twice. Name each once.")
-        return tuple(sorted(axes)) if self.ndim else ()
 
     def __repr__(self) -> str:
         return f"<{self.dtype} {list(self.shape)}>"
 
     # Dtypes
 
-    def converted(self, dtype: DType, rule: CastRule = EXACT) -> "Value":
-        """What is held, rounded once to a dtype."""
-        if dtype is self.held and rule == EXACT:
+    def converted(self, dtype: DType, rule: CastRule = _ROUND_ONCE) -> "Value":
+        """Convert the held values straight to a dtype, without first rounding them to their own."""
+        if dtype is self.held and rule == _ROUND_ONCE:
             return self if dtype is self.dtype else replace(self, dtype=dtype)
         options = rule.saturate, rule.through, rule.nan_to_zero
         return on_codes(cast, [self], dtype, self.held, dtype, *options)
 
     def rounded(self) -> "Value":
-        """Rounded to its own dtype, as it would be in memory."""
+        """Round to the value's own dtype, as storing it would."""
         return self.converted(self.dtype, cast_rule(current_chip(), self.held, self.dtype))
 
     def astype(self, dtype: DType) -> "Value":
-        """What the chip's Cast would make of this, once it is in memory."""
+        """Cast as the chip does: round to the value's own dtype, then convert by the chip's rule."""
         return self.rounded().converted(dtype, cast_rule(current_chip(), self.dtype, dtype))
 
     def labelled(self, dtype: DType) -> "Value":
-        """The same, to be rounded to another dtype when it is stored."""
+        """Change only `dtype`, the type that the value will be rounded to when it is stored."""
         return replace(self, dtype=dtype)
 
     def held_in(self, dtype: DType) -> "Value":
-        """The same, with its expression in another dtype."""
+        """Change only `held`, converting what the expression gives."""
         if self.held is dtype:
             return self
         if dtype is dtypes.float32 and self.held in (dtypes.float16, dtypes.bfloat16):
@@ -109,12 +97,12 @@ class Value:
         return self.converted(dtype).labelled(self.dtype)
 
     def widened(self) -> "Value":
-        """The same in the dtype that it is computed in: float32 for a narrower float."""
+        """Convert to the dtype that arithmetic uses: float32 for a narrower float."""
         wide = computed_in(self.dtype)
         return self.held_in(wide).labelled(wide)
 
     def inexact(self) -> "Value":
-        """The same, or float32 for an integer or a bool."""
+        """Convert an integer or a bool to float32, and leave any other dtype."""
         return self if is_inexact(self.dtype) else self.converted(dtypes.float32)
 
     def reinterpreted(self, dtype: DType) -> "Value":
@@ -123,12 +111,12 @@ class Value:
         return replace(self.rounded(), dtype=dtype, held=dtype)
 
     def stored(self) -> "Value":
-        """The same, computed once into the workspace and not inside each consumer."""
+        """Compute the value once, into the workspace, and not again inside each consumer."""
         stage = Assembly((Part(self.labelled(self.held)),), (strided(self.held, self.shape),))
         return replace(result_of(Result(stage)), dtype=self.dtype, is_number=self.is_number)
 
     def in_memory(self) -> "Value":
-        """The same as a strided tensor of its held dtype; stored, unless it is one already."""
+        """The value as a strided tensor of its held dtype. It is stored, unless it is one already."""
         load = self.load
         return self if load and not load.indices and load.source != POSITIONS else self.stored()
 
@@ -144,110 +132,9 @@ class Value:
         assert self.held.part and self.dtype.part
         return on_codes(arithmetic.complex_part, [self], self.held.part, number).labelled(self.dtype.part)
 
-    # Views
-
     def _viewed(self, shape: Shape, change: Callable[[Layout], Layout]) -> "Value":
         loads = tuple(load.viewed(change) for load in self.loads)
         return Value(self.dtype, shape, self.expression, loads, self.held, self.is_number and not shape)
-
-    def affine_view(
-        self, shape: Shape, steps: Sequence[Mapping[int, int]], starts: Mapping[int, int] | None = None
-    ) -> "Value":
-        """The general view: a step along new axis i moves each old axis in `steps[i]` by so many elements."""
-
-        def change(layout: Layout) -> Layout:
-            def distance(moves: Mapping[int, int]) -> int:
-                return sum(layout.stride_bits[axis] * count for axis, count in moves.items())
-
-            return layout.restrided(shape, tuple(map(distance, steps)), distance(starts or {}))
-
-        return self._viewed(shape, change)
-
-    def broadcast_to(self, shape: Sequence[int]) -> "Value":
-        target = tuple(shape)
-        if target == self.shape:
-            return self
-        if not broadcasts(self.shape, target):
-            raise AclnnError(
-                f"shape {list(self.shape)} does not broadcast to {list(target)}. "
-                "Aligned at the right, each of its dims must be 1 or equal."
-            )
-        return self._viewed(target, lambda layout: layout.broadcast_to(target))
-
-    def permute(self, order: Iterable[int]) -> "Value":
-        axes = [*order]
-        return self.affine_view(tuple(self.shape[axis] for axis in axes), [{axis: 1} for axis in axes])
-
-    def swapaxes(self, first: int, second: int) -> "Value":
-        order = [*range(self.ndim)]
-        order[first], order[second] = order[second], order[first]
-        return self.permute(order)
-
-    def moveaxis(self, source: int, destination: int) -> "Value":
-        order = [*range(self.ndim)]
-        order.insert(destination % self.ndim, order.pop(source))
-        return self.permute(order)
-
-    def reshape(self, shape: Sequence[int]) -> "Value":
-        """Row-major, as NumPy's; one dim may be -1. It is stored first if strides cannot express it."""
-        target = tuple(shape)
-        if -1 in target and (known := -math.prod(target)):
-            target = tuple(self.size // known if length == -1 else length for length in target)
-        if math.prod(target) != self.size:
-            raise AclnnError(f"shape {list(self.shape)} cannot be seen as {list(target)}: the sizes differ.")
-        return self.viewed_as(target) if self.can_view_as(target) else self.stored().viewed_as(target)
-
-    def can_view_as(self, shape: Shape) -> bool:
-        return all(each.layout.reshaped(shape) for load in self.loads for each in load.with_indices)
-
-    def viewed_as(self, shape: Shape) -> "Value":
-        return self._viewed(shape, lambda layout: layout.reshaped(shape) or layout)
-
-    def unsqueeze(self, axis: int) -> "Value":
-        axis %= self.ndim + 1
-        return self.viewed_as((*self.shape[:axis], 1, *self.shape[axis:]))
-
-    def squeeze(self, axes: Iterable[int]) -> "Value":
-        dropped = {axis % self.ndim for axis in axes}
-        return self.reshape([length for axis, length in enumerate(self.shape) if axis not in dropped])
-
-    def unflatten(self, axis: int, lengths: Sequence[int]) -> "Value":
-        axis %= self.ndim
-        return self.reshape((*self.shape[:axis], *lengths, *self.shape[axis + 1 :]))
-
-    def along(self, axis: int, key: int | slice) -> "Value":
-        """Indexed along one axis."""
-        return self[(*[slice(None)] * (axis % self.ndim), key)]
-
-    def windows(self, axis: int, size: int, step: int = 1, dilation: int = 1) -> "Value":
-        """Sliding windows: `axis` counts them, and a new last axis runs within one."""
-        shape, axis = [*self.shape, size], axis % self.ndim
-        shape[axis] = max((shape[axis] - dilation * (size - 1) - 1) // step + 1, 0)
-        steps = [{each: step if each == axis else 1} for each in range(self.ndim)]
-        return self.affine_view(tuple(shape), [*steps, {axis: dilation}])
-
-    def __getitem__(self, key: Key | tuple[Key, ...]) -> "Value":
-        keys = list(key) if isinstance(key, tuple) else [key]
-        at = keys.index(...) if ... in keys else len(keys)
-        keys[at : at + 1] = [slice(None)] * (self.ndim - sum(each not in (None, ...) for each in keys))
-        axes = iter(range(self.ndim))
-        shape: list[int] = []
-        steps: list[dict[int, int]] = []
-        starts = {}
-        for each in keys:
-            if each is None:
-                shape.append(1)
-                steps.append({})
-            elif isinstance(each, slice):
-                axis = next(axes)
-                picked = range(self.shape[axis])[each]
-                shape.append(len(picked))
-                steps.append({axis: picked.step if len(picked) > 1 else 1})
-                starts[axis] = picked.start if picked else 0
-            elif isinstance(each, int):
-                axis = next(axes)
-                starts[axis] = range(self.shape[axis])[each]
-        return self.affine_view(tuple(shape), steps, starts)
 
     # Arithmetic
 
@@ -281,7 +168,7 @@ class Value:
         return complex_from(-self.real, -self.imag) if self.dtype.part else mapped(operator.neg, self)
 
     def __abs__(self) -> "Value":
-        """Of a real value."""
+        """The magnitude of a real value."""
         return mapped(operator.abs, self)
 
     def __and__(self, other: Operand) -> "Value":
@@ -324,6 +211,7 @@ class Value:
 
 
 def loaded(source: Source, layout: Layout, is_number: bool = False) -> Value:
+    """The value of a strided view of a source."""
     expression: Expression = _PLAIN
     if layout.width_bits > layout.dtype.bits:  # a sub-byte type that is held one to a byte
         expression = apply(arithmetic.low_bits, (expression,), (layout.dtype.bits,), True)
@@ -331,6 +219,7 @@ def loaded(source: Source, layout: Layout, is_number: bool = False) -> Value:
 
 
 def result_of(result: Result) -> Value:
+    """The value of a stage's result."""
     return loaded(result, result.layout)
 
 
@@ -340,7 +229,7 @@ def constant_array(array: np.ndarray[Any, Any]) -> Value:
 
 
 def number_bytes(number: complex, dtype: DType) -> bytes:
-    """A number in a dtype that is computed in. An integer wraps."""
+    """The bytes of a number, in a dtype that arithmetic uses. An integer wraps."""
     if dtype.is_integer:
         return (int(number.real) % (1 << dtype.bits)).to_bytes(dtype.bits // 8, "little")
     with np.errstate(all="ignore"):
@@ -348,7 +237,7 @@ def number_bytes(number: complex, dtype: DType) -> bytes:
 
 
 def full(shape: Shape, number: complex, dtype: DType) -> Value:
-    """One number everywhere."""
+    """A value whose elements are all one number."""
     wide = computed_in(dtype)
     data = number_bytes(number, wide)
     if number in _COMPILED_NUMBERS or number != number:
@@ -359,7 +248,7 @@ def full(shape: Shape, number: complex, dtype: DType) -> Value:
 
 
 def zeros(shape: Shape, dtype: DType) -> Value:
-    """Zero bits, in any dtype."""
+    """A value whose bits are all zero, in any dtype."""
     return Value(dtype, shape, Constant(0, code_type(dtype)), (), dtype)
 
 
@@ -371,6 +260,7 @@ def as_value(operand: Operand) -> Value:
 
 
 def common_dtype(*operands: Operand) -> DType:
+    """The dtype that the operands promote to. A number counts only if its kind is the highest."""
     tensors = [each.dtype for each in operands if isinstance(each, Value) and not each.is_number]
     numbers = [
         each.dtype if isinstance(each, Value) else _NUMBER_DTYPES[type(each)]
@@ -398,7 +288,8 @@ def promoted(*operands: Operand) -> list[Value]:
 
 
 @lru_cache(4096)
-def _checked(function: Callable[..., Vector]) -> Callable[..., Vector]:
+def _module_level(function: Callable[..., Vector]) -> Callable[..., Vector]:
+    """The function itself. A lambda or a local one is refused, because kernels are cached by function."""
     name = getattr(getattr(function, "function", function), "__qualname__", "")
     if "<" in name:
         raise TypeError(f"{name} would be compiled anew for each plan. Define it at the top of its module.")
@@ -412,14 +303,17 @@ def on_codes(
     *parameters: Hashable,
     is_idempotent: bool = False,
 ) -> Value:
-    """An element function of the operands' codes, broadcast together. It merges their loads."""
+    """Apply `function(*codes, *parameters)` to the operands, broadcast together, with no promotion.
+
+    This is where fusion happens: it merges the operands' loads and renumbers their inputs.
+    """
     shape = operands[0].shape if len(operands) == 1 else broadcast_shape(*(each.shape for each in operands))
     loads: dict[Load, int] = {}
     expressions = []
     for operand in (each.broadcast_to(shape) for each in operands):
         numbers = tuple(loads.setdefault(load, len(loads)) for load in operand.loads)
         expressions.append(renumber(operand.expression, numbers))
-    expression = apply(_checked(function), tuple(expressions), parameters, is_idempotent)
+    expression = apply(_module_level(function), tuple(expressions), parameters, is_idempotent)
     return Value(dtype, shape, expression, tuple(loads), dtype, all(each.is_number for each in operands))
 
 
@@ -429,7 +323,10 @@ def mapped(
     dtype: DType | None = None,
     parameters: tuple[Hashable, ...] = (),
 ) -> Value:
-    """`function(*vectors, *parameters)` of real operands, promoted. It gives `dtype`; by default, theirs."""
+    """Apply `function(*vectors, *parameters)` to the values of real operands, after promotion.
+
+    The result has `dtype`, by default the operands' common one.
+    """
     values = promoted(*operands)
     common, wide = values[0].dtype, values[0].held
     if wide.kind in (Kind.COMPLEX, Kind.QUANTISED):
@@ -439,6 +336,7 @@ def mapped(
 
 
 def complex_from(real: Operand, imaginary: Operand) -> Value:
+    """A complex value, from its two parts."""
     first, second = promoted(real, imaginary)
     result = on_codes(arithmetic.complex_from_parts, [first, second], complex_of(first.held))
     return result.labelled(complex_of(first.dtype))
@@ -452,9 +350,11 @@ _ON_BOOLS: dict[Any, Any] = {
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any], first: Operand, second: Operand) -> Value:
+    """Add, subtract, multiply or divide values of any kind."""
     x, y = promoted(first, second)
     if x.dtype.part and operation in (operator.mul, operator.truediv) and not as_value(second).dtype.part:
-        return complex_from(operation(x.real, y.real), operation(x.imag, y.real))  # and no infinity times 0
+        # A real factor scales each part. As a complex number, its 0 would turn an infinite part into NaN.
+        return complex_from(operation(x.real, y.real), operation(x.imag, y.real))
     if x.dtype.kind is not Kind.COMPLEX:
         return mapped(_ON_BOOLS[operation] if x.dtype.kind is Kind.BOOL else operation, x, y)
     a, b, c, d = x.real, x.imag, y.real, y.imag

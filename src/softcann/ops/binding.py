@@ -2,6 +2,13 @@
 
 A loop over the parameters would take longer than a small kernel does. So, as `dataclasses` does for
 `__init__`, each operator's function is written out from templates, a few lines for each parameter.
+For Ceil, it comes to this:
+
+    def bind(argument0, argument1):
+        read each argument into its part of the key, its slot and its address
+        planned = the cached plan for (operator, chip, key0, key1), or a new one
+        refuse a read-only output, and check the requirements on numbers
+        return planned, slots, frame
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +19,7 @@ from softcann.chips import CHOSEN
 from softcann.errors import AclnnError
 from softcann.interop import READERS
 from softcann.ops.operator import Operator
-from softcann.ops.parameters import NULL, Kind, New, Parameter
+from softcann.ops.parameters import NULL, New, Parameter, ParameterKind
 from softcann.ops.planning import PLANS, null_error, plan
 from softcann.runtime.executor import Bound, read_only_error
 from softcann.runtime.plan import Plan
@@ -36,7 +43,7 @@ def bind({arguments}):
         planned.check_frame([*frame, 0])
     return planned, slots, frame
 """
-# A tensor that cannot be NULL is read in line. # stands for the parameter's number.
+# The lines for one parameter, whose number replaces each "#". A tensor that cannot be NULL is read inline.
 _TENSOR = """
         fields# = READERS[type(argument#)](argument#)
         key#, offset# = fields#[0].folded"""
@@ -54,8 +61,11 @@ _BY_VALUE = """
 
 
 def _templates(parameter: Parameter) -> tuple[str, str, str, str]:
-    """A parameter's lines, its slots, their addresses, and a quick proof that it may be written."""
-    if parameter.kind is Kind.TENSOR and not parameter.is_optional:
+    """A parameter's code: for reading it, for its slots, for their addresses, and for a writability test.
+
+    A false test is not final: `_refuse_read_only` then decides.
+    """
+    if parameter.kind is ParameterKind.TENSOR and not parameter.is_optional:
         if parameter.is_written:
             return _OUTPUT, "slot#,", "address#,", "is_writable#"
         return _TENSOR, "(argument#, fields#),", "fields#[1] + offset#,", "True"
@@ -65,19 +75,20 @@ def _templates(parameter: Parameter) -> tuple[str, str, str, str]:
 
 
 def _binder(operator: Operator) -> Binder:
+    """Write and compile an operator's binder."""
     numbers = range(len(operator.parameters))
     filled = [
         [template.replace("#", str(number)) for template in _templates(parameter)]
         for number, parameter in enumerate(operator.parameters)
     ]
-    reading, slots, frame, proofs = zip(*filled, strict=True)
+    reading, slots, frame, writable_tests = zip(*filled, strict=True)
     source = _FUNCTION.format(
         arguments=", ".join(f"argument{number}" for number in numbers),
         keys=", ".join(f"key{number}" for number in numbers),
         reading="".join(reading),
         slots="".join(slots),
         frame="".join(frame),
-        is_writable=" and ".join(proofs),
+        is_writable=" and ".join(writable_tests),
     )
     names: dict[str, Any] = {
         f"read{number}": each.reader or each.converter for number, each in enumerate(operator.parameters)
@@ -90,6 +101,8 @@ def _binder(operator: Operator) -> Binder:
 
 
 class _Binders(dict[Operator, Binder]):
+    """Each operator's binder, made when it is first asked for."""
+
     def __missing__(self, operator: Operator) -> Binder:
         return self.setdefault(operator, _binder(operator))
 
@@ -100,17 +113,19 @@ BINDERS = _Binders()
 def _refuse_nulls(operator: Operator, arguments: Sequence[Any]) -> None:
     for parameter, argument in zip(operator.parameters, arguments, strict=True):
         if argument is None and (
-            not parameter.is_optional or parameter.kind in (Kind.NUMBER, Kind.ATTRIBUTE)
+            not parameter.is_optional or parameter.kind in (ParameterKind.NUMBER, ParameterKind.ATTRIBUTE)
         ):
             raise null_error(operator, parameter) from None
 
 
 def _unreadable(operator: Operator, arguments: Sequence[Any], error: AclnnError) -> AclnnError:
+    """The error for an argument that could not be read."""
     _refuse_nulls(operator, arguments)  # CANN checks this first
     return AclnnError(f"{operator.name}: {error.message}", error.status)
 
 
 def _first_planned(operator: Operator, arguments: Sequence[Any], key: Sequence[Any]) -> Plan:
+    """The plan for a key that is not in the cache, after the checks that need the arguments themselves."""
     _refuse_nulls(operator, arguments)
     for parameter, argument in zip(operator.parameters, arguments, strict=True):
         if parameter.is_written and not parameter.is_read and isinstance(argument, Number):
@@ -124,8 +139,8 @@ def _first_planned(operator: Operator, arguments: Sequence[Any], key: Sequence[A
 def _refuse_read_only(
     operator: Operator, arguments: Sequence[Any], planned: Plan, slots: list[Bound]
 ) -> None:
-    for output, fields in filter(None, (slots[slot] for slot in planned.output_slots)):
-        if not fields[3]:
+    for output, (_, _, _, is_writable) in filter(None, (slots[slot] for slot in planned.output_slots)):
+        if not is_writable:
             pairs = zip(operator.parameters, arguments, strict=True)
             names = (parameter.name for parameter, each in pairs if parameter.is_written and each is output)
             raise read_only_error(f"{operator.name}: {next(names, 'a member of a list of outputs')}")

@@ -9,6 +9,8 @@ SOURCES, TARGETS = (facts("Cast").dtypes[name] for name in ("self", "dtype"))
 
 
 class Route(NamedTuple):
+    """The unit on which a chip runs a Cast between two dtypes."""
+
     source: DType
     target: DType
     chip: Chip

@@ -30,19 +30,25 @@ def _members(arguments: Arguments, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def _dtypes(arguments: Arguments, name: str) -> Iterator[tuple[str, DType]]:
+    """The dtype of an argument, or of each member of a list, with what a message calls it."""
     for label, member in _members(arguments, name):
         if isinstance(dtype := getattr(member, "dtype", member), DType):
             yield label, dtype
 
 
 def dtype_in(accepted: frozenset[DType], name: str, dtype: DType) -> None:
+    """Refuse a dtype that is not one of those accepted."""
     if dtype not in accepted:
         raise AclnnError(
             f"{name} is {dtype}; expected one of {listed(accepted)}. Use or cast to one of those."
         )
 
 
+# `Operator.order` calls the next four by name.
+
+
 def dtypes(row: Facts, chip: Chip, arguments: Arguments) -> None:
+    """Check each argument's dtype, and each attribute's value, against the row's lists."""
     for name in arguments:
         accepted = row.accepted(name, chip)
         for label, dtype in _dtypes(arguments, name):
@@ -57,6 +63,7 @@ def dtypes(row: Facts, chip: Chip, arguments: Arguments) -> None:
 
 
 def same_dtype(row: Facts, chip: Chip, arguments: Arguments) -> None:
+    """Check the arguments whose dtypes must agree."""
     for names in row.same_dtype:
         # Lists agree member by member.
         for (name, dtype), *others in zip(
@@ -70,6 +77,7 @@ def same_dtype(row: Facts, chip: Chip, arguments: Arguments) -> None:
 
 
 def ranks(row: Facts, chip: Chip, arguments: Arguments) -> None:
+    """Check a chip's limits on the number of dims."""
     for name, limit in row.ranks.items() if chip.is_real else ():
         for label, member in _members(arguments, name):
             if isinstance(member, Layout) and len(member.shape) > limit:
@@ -79,6 +87,7 @@ def ranks(row: Facts, chip: Chip, arguments: Arguments) -> None:
 
 
 def ordinary_formats(row: Facts, chip: Chip, arguments: Arguments) -> None:
+    """Refuse a private format on a chip."""
     for name, argument in arguments.items() if chip.is_real else ():
         if isinstance(argument, Layout) and argument.format.is_private:
             raise AclnnError(
@@ -100,7 +109,7 @@ def expect_few_blocks(count: int) -> None:
 
 
 def table_range(length: int, rows: int = 1) -> np.ndarray[Any, Any]:
-    """0, 1, 2 and so on, for a table with so many rows of that length that planning works out."""
+    """`np.arange(length)`, for a table that planning works out. Refused if `rows` of them are too many."""
     expect(
         length * max(rows, 1) <= MOST_TABLE_ENTRIES,
         f"a dim needs a table of {length * max(rows, 1)} positions; the limit is {MOST_TABLE_ENTRIES}. "
@@ -124,7 +133,7 @@ def fitted(result: Value, out: Layout | None) -> Value:
 
 
 def given_output(out: Layout | None) -> Layout:
-    """An output whose shape or dtype is an argument, and which so cannot be left to be allocated."""
+    """The output's layout, for an operator that takes a shape or dtype from it and so cannot allocate it."""
     if out is None:
         raise AclnnError("out decides the result's shape or dtype. Pass one.")
     return out

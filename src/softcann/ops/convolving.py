@@ -1,7 +1,12 @@
-"""Convolution and its two transposes, as products with a window in each column.
+"""Convolution and its two gradients, as matrix products (the im2col method).
 
-The windows are copied into the workspace, unless the product can read them from the images as it packs.
-Images are `[batch, groups, channels, *lengths]`, and weights `[groups, outputs, channels, *sizes]`.
+Images are `[batch, groups, channels, *lengths]`, and weights `[groups, outputs, channels, *sizes]`. A *tap*
+is one element of a window. Each window becomes a column, with a row for each channel and tap. So 64 filters
+of 3 x 3 over 16 channels, at 30 x 30 positions, are the product `[64, 144] @ [144, 900]`.
+
+The columns are copied into the workspace, a block at a time, with two exceptions. If the stride is 1 and the
+result is as large as the images, each row is a shifted image, which the product reads in place. And a
+depthwise convolution is a plain sum over the taps.
 """
 
 import itertools
@@ -17,24 +22,25 @@ from softcann.dtypes import DType, bool_
 from softcann.graph import Value, matmul
 from softcann.graph.assembly import assembled
 from softcann.graph.nodes import Part
-from softcann.graph.products import Taps, as_operand, takes_taps
+from softcann.graph.products import TapShifts, operand_in_memory, takes_taps
 from softcann.graph.promotion import computed_in
 from softcann.graph.values import constant_array
 from softcann.ops.blocks import Block, blocks
 from softcann.ops.windows import Overlay, Slide, Slides, exchanged, tap_sums, windows
 from softcann.views import Shape, row_major
 
-_BLOCK_ELEMENTS = 1 << 20  # of the columns, so that they are still in cache when they are multiplied
-_LEAST_COLUMNS = 512  # in a block, each of which reads all the weights
+_BLOCK_ELEMENTS = 1 << 20  # in a block of columns, so that it is still in cache when it is multiplied
+_LEAST_COLUMNS = 512  # in a block. Each block reads all the weights, which a narrower one would not repay
 _FEW_POSITIONS = 128  # smaller images share one matrix, which costs a copy but fills the product's tiles
-_FEW_OUTPUTS = 4  # with fewer from a lone channel, copying the windows costs more than summing them
-# For reading windows from the images. Beyond these, too few rows of a block share a tap to pay for its masks.
+_FEW_OUTPUTS = 4  # for one channel. With fewer, copying the windows costs more than summing them in place
+# The limits for reading windows in place. Each tap has a mask for the padding. With fewer channels or more
+# taps, too few rows share a mask to pay for it.
 _LEAST_CHANNELS, _MOST_TAPS = 4, 64
 _ALL = slice(None)
 
 
 class _Columns:
-    """Images of one size as matrices, in blocks, with a column for each position."""
+    """Lays images out as matrices with a column for each position, and cuts the positions into blocks."""
 
     def __init__(self, batch: int, counts: Shape, depth: int) -> None:
         self._positions, self._rank = (batch, *counts), len(counts)
@@ -53,6 +59,7 @@ class _Columns:
         return x.reshape((batch, groups, rows, positions))
 
     def of_windows(self, patches: Value) -> Value:
+        """`[batch, groups, channels, *counts, *sizes]` as matrices with a window in each column."""
         return self.matrices(exchanged(patches, self._rank))
 
     def images(self, matrices: Value, block: Block, rows: Shape) -> Value:
@@ -64,16 +71,18 @@ class _Columns:
 
 
 def _is_depthwise(weights: Shape) -> bool:
+    """Whether weights of this shape have one channel in each group, and few outputs."""
     return weights[2] == 1 and weights[1] < _FEW_OUTPUTS
 
 
 def _with_positions(weights: Value, rank: int) -> Value:
-    """With an axis of length 1 for each axis that the windows slide along."""
+    """The weights, with an axis of length 1 for each axis that the windows slide along."""
     return weights[(_ALL, _ALL, _ALL, *[None] * rank)]
 
 
 def _matrix(weights: Value) -> Value:
-    return as_operand(weights.reshape((*weights.shape[:2], math.prod(weights.shape[2:]))))
+    """The weights as `[groups, outputs, channels * taps]`."""
+    return operand_in_memory(weights.reshape((*weights.shape[:2], math.prod(weights.shape[2:]))))
 
 
 def _biased(images: Value, bias: Value | None) -> Value:
@@ -92,18 +101,19 @@ def _suits_taps(x: Value, weights: Value, shape: Shape, slides: Slides) -> bool:
 
 def _pixels(x: Value) -> Value:
     """Images as `[batch, groups, channels, pixels]`, with no gap between pixels."""
-    flat = as_operand(x.reshape((*x.shape[:3], math.prod(x.shape[3:]))))
+    flat = operand_in_memory(x.reshape((*x.shape[:3], math.prod(x.shape[3:]))))
     return flat if flat.loads[0].layout.stride_bits[-1] == flat.held.bits else flat.stored()
 
 
-def _taps(lengths: Shape, slides: Slides) -> Taps:
+def _taps(lengths: Shape, slides: Slides) -> TapShifts:
+    """Each tap's distance in row-major pixels, and the positions at which it falls inside the image."""
     steps = (
         [(tap * slide.dilation - slide.before) * stride for tap in range(slide.size)]
         for slide, stride in zip(slides, row_major(lengths), strict=True)
     )
     shifts = np.array([[sum(each)] for each in itertools.product(*steps)], np.int64)
-    visible = exchanged(windows(graph.full(lengths, True, bool_), slides, False), len(slides))
-    return Taps(constant_array(shifts), visible.reshape((len(shifts), math.prod(lengths))))
+    visible = exchanged(windows(graph.full(lengths, True, bool_), slides, fill=False), len(slides))
+    return TapShifts(constant_array(shifts), visible.reshape((len(shifts), math.prod(lengths))))
 
 
 def _convolve_by_taps(x: Value, matrix: Value, slides: Slides, dtype: DType, addend: Value | None) -> Value:
@@ -115,7 +125,7 @@ def _convolve_by_taps(x: Value, matrix: Value, slides: Slides, dtype: DType, add
 
 
 def convolve(x: Value, weights: Value, slides: Slides, dtype: DType, bias: Value | None = None) -> Value:
-    """`bias` is `[groups, outputs]`."""
+    """Convolve images with weights, and add a `bias` of `[groups, outputs]`."""
     rank, patches = len(slides), windows(x, slides)
     shape = (*x.shape[:2], weights.shape[1], *patches.shape[3 : 3 + rank])
     if _is_depthwise(weights.shape) and patches.size:

@@ -22,7 +22,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, get_args
 
 from softcann.chips import Facts, facts
 from softcann.graph import Value
-from softcann.ops.parameters import Kind, Parameter
+from softcann.ops.parameters import Parameter, ParameterKind
 from softcann.views import Layout, computed_once
 
 Scalar: TypeAlias = Annotated[Value, "not promoted"]
@@ -40,6 +40,8 @@ class Promotion(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Operator:
+    """One of CANN's operators: its name, the function that computes it, and how it treats its arguments."""
+
     name: str  # CANN's, without "aclnn"
     body: Callable[..., Any]
     promotion: Promotion = Promotion.NONE
@@ -74,6 +76,7 @@ class Operator:
 
     @computed_once
     def keywords(self) -> frozenset[str]:
+        """The function's keyword-only parameters, such as `out`."""
         return frozenset(
             name for name, each in self._signature.parameters.items() if each.kind is each.KEYWORD_ONLY
         )
@@ -85,7 +88,7 @@ class Operator:
 
     @computed_once
     def annotations(self) -> list[Any]:
-        """Of the function's positional parameters. That of `*others` serves all that remain."""
+        """The annotations of the function's positional parameters. That of `*others` serves all the rest."""
         given = [each for name, each in self._signature.parameters.items() if name not in self.keywords]
         if given and given[-1].kind is given[-1].VAR_POSITIONAL:
             given += given[-1:] * (len(self.facts.parameters) - len(self.facts.outputs) - len(given))
@@ -108,7 +111,9 @@ class Operator:
 
     @computed_once
     def first_tensor(self) -> Parameter:
-        return next(each for each in self.parameters if each.kind in (Kind.TENSOR, Kind.TENSORS))
+        return next(
+            each for each in self.parameters if each.kind in (ParameterKind.TENSOR, ParameterKind.TENSORS)
+        )
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
@@ -130,5 +135,5 @@ def operator(*names: str, **options: Any) -> Callable[[Body], Body]:
 
 
 def elementwise(*names: str, floats: bool = False, **options: Any) -> Callable[[Body], Body]:
-    """The same for a function whose `Value` operands arrive in their common dtype, as floats if asked."""
+    """`operator` for a function whose `Value` operands arrive in their common dtype, as floats if asked."""
     return operator(*names, promotion=Promotion.FLOAT if floats else Promotion.COMMON, **options)

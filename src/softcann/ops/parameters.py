@@ -1,4 +1,7 @@
-"""The kinds of parameter. Each knows how to read an argument into a plan's key and a call's frame.
+"""The kinds of parameter, and how an argument of each is read into a plan's key and a call's frame.
+
+The *key* is all that the plan depends on. The *frame* has an address for each *slot*: each tensor, and each
+number whose value may change without a new plan.
 
 | Kind | Its part of the key | Its slots |
 |---|---|---|
@@ -33,7 +36,9 @@ from softcann.runtime.executor import Bound
 from softcann.views import Layout, integers, strided
 
 
-class Kind(Enum):
+class ParameterKind(Enum):
+    """What a parameter is. All but the last two follow from its C type."""
+
     TENSOR = auto()
     TENSORS = auto()
     SCALAR = auto()
@@ -44,26 +49,35 @@ class Kind(Enum):
     DTYPE = auto()
     TEXT = auto()
     ATTRIBUTE = auto()  # a C number or bool that shapes the plan
-    NUMBER = auto()  # a C number that is only a value: a run-time word
+    NUMBER = auto()  # a C number that kernels read at run time
 
 
-BY_VALUE = frozenset({Kind.INTEGERS, Kind.FLOATS, Kind.BOOLEANS, Kind.DTYPE, Kind.TEXT, Kind.ATTRIBUTE})
+BY_VALUE = frozenset(
+    {
+        ParameterKind.INTEGERS,
+        ParameterKind.FLOATS,
+        ParameterKind.BOOLEANS,
+        ParameterKind.DTYPE,
+        ParameterKind.TEXT,
+        ParameterKind.ATTRIBUTE,
+    }
+)
 _KINDS = {
-    "aclTensor *": Kind.TENSOR,
-    "aclTensorList *": Kind.TENSORS,
-    "aclScalar *": Kind.SCALAR,
-    "aclScalarList *": Kind.SCALARS,
-    "aclIntArray *": Kind.INTEGERS,
-    "aclFloatArray *": Kind.FLOATS,
-    "aclBoolArray *": Kind.BOOLEANS,
-    "aclDataType": Kind.DTYPE,
-    "char *": Kind.TEXT,
+    "aclTensor *": ParameterKind.TENSOR,
+    "aclTensorList *": ParameterKind.TENSORS,
+    "aclScalar *": ParameterKind.SCALAR,
+    "aclScalarList *": ParameterKind.SCALARS,
+    "aclIntArray *": ParameterKind.INTEGERS,
+    "aclFloatArray *": ParameterKind.FLOATS,
+    "aclBoolArray *": ParameterKind.BOOLEANS,
+    "aclDataType": ParameterKind.DTYPE,
+    "char *": ParameterKind.TEXT,
 }
-_CELLS = {"double": dtypes.float64, "float": dtypes.float64, "uint64_t": dtypes.uint64}
+_NUMBER_DTYPES = {"double": dtypes.float64, "float": dtypes.float64, "uint64_t": dtypes.uint64}
 
 
 class New(NamedTuple):
-    """In place of an output: allocate it, in this dtype or else in the result's own."""
+    """A placeholder for an output that is to be allocated, in this dtype or else in the result's own."""
 
     dtype: DType | None = None
 
@@ -72,61 +86,72 @@ NEW = New()
 NEW_OF = {dtype: New(dtype) for dtype in dtypes.BY_NAME.values()}  # looking one up is quicker than making it
 NULL = None, (), ()  # what a reader would give for None
 
-# Of an argument and the key's first part: its own part of the key, its slots, and their addresses.
+# Takes an argument, and the first argument's part of the key.
+# Gives the argument's own part of the key, its slots, and their addresses.
 Reader = Callable[[Any, Any], tuple[Hashable, Sequence[Bound], Sequence[int]]]
 
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of an operator's phase 1."""
+
     name: str
     c_type: str
-    kind: Kind
+    kind: ParameterKind
     is_optional: bool
     is_written: bool
     is_read: bool
 
     @staticmethod
-    def kind_of(c_type: str, is_value: bool) -> Kind:
-        """`is_value` says that the operator's function takes a C number as a `Value`."""
-        return _KINDS.get(c_type.removeprefix("const "), Kind.NUMBER if is_value else Kind.ATTRIBUTE)
+    def kind_of(c_type: str, is_value: bool) -> ParameterKind:
+        """The kind for a C type. `is_value` says that the operator's function takes it as a `Value`."""
+        return _KINDS.get(
+            c_type.removeprefix("const "), ParameterKind.NUMBER if is_value else ParameterKind.ATTRIBUTE
+        )
 
     @property
     def cell(self) -> DType:
-        """The dtype of a NUMBER's run-time word."""
-        return _CELLS.get(self.c_type.removeprefix("const "), dtypes.int64)
+        """The dtype in which kernels read a NUMBER."""
+        return _NUMBER_DTYPES.get(self.c_type.removeprefix("const "), dtypes.int64)
 
     @property
     def reader(self) -> Reader | None:
-        """For the kinds that have slots. It reads an argument that is not None."""
-        if self.kind is Kind.NUMBER:
+        """The function that reads an argument other than None, for the kinds that have slots."""
+        if self.kind is ParameterKind.NUMBER:
             return partial(_read_number, self._converted, self.cell)
         if self.kind in BY_VALUE:
             return None
         member = (
-            _read_tensor if self.kind in (Kind.TENSOR, Kind.TENSORS) else partial(_read_scalar, self.name)
+            _read_tensor
+            if self.kind in (ParameterKind.TENSOR, ParameterKind.TENSORS)
+            else partial(_read_scalar, self.name)
         )
-        return partial(_read_list, self.name, member) if self.kind in (Kind.TENSORS, Kind.SCALARS) else member
+        return (
+            partial(_read_list, self.name, member)
+            if self.kind in (ParameterKind.TENSORS, ParameterKind.SCALARS)
+            else member
+        )
 
     @property
     def converter(self) -> Callable[[Any], Hashable]:
-        """For the other kinds, which are all key."""
-        return resolve if self.kind is Kind.DTYPE else self._converted
+        """The function that gives an argument's part of the key, for the kinds that have no slot."""
+        return resolve if self.kind is ParameterKind.DTYPE else self._converted
 
     def _converted(self, argument: Any) -> Hashable:
         """A by-value argument as C would receive it."""
-        if self.kind is Kind.INTEGERS:
+        if self.kind is ParameterKind.INTEGERS:
             return integers(argument, self.name)
         c_type = self.c_type.removeprefix("const ")
         try:
-            if self.kind in (Kind.FLOATS, Kind.BOOLEANS):
-                return tuple(map(_float32 if self.kind is Kind.FLOATS else _truth, argument))
-            if self.kind is Kind.TEXT:
+            if self.kind in (ParameterKind.FLOATS, ParameterKind.BOOLEANS):
+                return tuple(map(_float32 if self.kind is ParameterKind.FLOATS else _truth, argument))
+            if self.kind is ParameterKind.TEXT:
                 return str.__str__(argument)
             if c_type in _C_NUMBERS:
                 return _C_NUMBERS[c_type](argument)
             bits = int(c_type.removeprefix("u").removeprefix("int").removesuffix("_t") or 32)
-            lowest, value = 0 if c_type.startswith("u") else -(1 << bits - 1), operator.index(argument)
-            if lowest <= value < lowest + (1 << bits):
+            lowest = 0 if c_type.startswith("u") else -(1 << (bits - 1))
+            if lowest <= (value := operator.index(argument)) < lowest + (1 << bits):
                 return value
         except (TypeError, ValueError, OverflowError):
             pass
@@ -155,7 +180,7 @@ _C_NUMBERS: dict[str, Callable[[Any], Hashable]] = {
 }
 
 
-def _read_tensor(argument: Any, first: Any) -> tuple[Hashable, Sequence[Any], Sequence[int]]:
+def _read_tensor(argument: Any, first_key: Any) -> tuple[Hashable, Sequence[Any], Sequence[int]]:
     if type(argument) is New:
         return argument, [None], [0]
     fields = READERS[type(argument)](argument)
@@ -163,10 +188,12 @@ def _read_tensor(argument: Any, first: Any) -> tuple[Hashable, Sequence[Any], Se
     return layout, [(argument, fields)], [fields[1] + offset_bytes]
 
 
-def _read_list(name: str, read: Reader, argument: Any, first: Any) -> tuple[Hashable, list[Bound], list[int]]:
+def _read_list(
+    name: str, read: Reader, argument: Any, first_key: Any
+) -> tuple[Hashable, list[Bound], list[int]]:
     if not isinstance(argument, list | tuple):
         raise AclnnError(f"{name} is a {type(argument).__name__}; expected a list or a tuple. Pass one.")
-    members = [NULL if member is None else read(member, first) for member in argument]
+    members = [NULL if member is None else read(member, first_key) for member in argument]
     slots = [slot for _, slots, _ in members for slot in slots]
     return tuple(key for key, _, _ in members), slots, [address for *_, frame in members for address in frame]
 
@@ -181,24 +208,26 @@ _WIDE_UNSIGNED = named("uint16 uint32 uint64")
 
 
 def _cell(data: bytes, dtype: DType) -> tuple[DType, list[Bound], list[int]]:
+    """A reader's result for one number, whose slot points into these bytes."""
     address = bytes_address(data)
     return dtype, [(data, (_LAYOUTS[dtype], address, data, False))], [address]
 
 
 def _read_number(
-    convert: Callable[[Any], Any], cell: DType, argument: Any, first: Any
+    convert: Callable[[Any], Any], cell: DType, argument: Any, first_key: Any
 ) -> tuple[DType, list[Bound], list[int]]:
     return _cell(_PACKERS[cell](convert(argument)), cell)
 
 
-def _read_scalar(name: str, argument: Any, first: Any) -> tuple[DType, list[Bound], list[int]]:
+def _read_scalar(name: str, argument: Any, first_key: Any) -> tuple[DType, list[Bound], list[int]]:
     if type(argument) is float:
         dtype, data = dtypes.float64, _PACKERS[dtypes.float64](argument)
-    elif type(argument) is int and -(1 << 63) <= argument < 1 << 64:
-        # It has no dtype of its own. CANN mixes a wide unsigned tensor with no other, so it takes that one's.
-        dtype = getattr(first, "dtype", dtypes.int64)
-        if dtype not in _WIDE_UNSIGNED or not 0 <= argument < 1 << dtype.bits:
-            dtype = dtypes.int64 if argument < 1 << 63 else dtypes.uint64
+    elif type(argument) is int and -(1 << 63) <= argument < (1 << 64):
+        # A Python int has no dtype. CANN mixes uint16, uint32 and uint64 with no other dtype, so beside such
+        # a tensor the int takes the tensor's.
+        dtype = getattr(first_key, "dtype", dtypes.int64)
+        if dtype not in _WIDE_UNSIGNED or not 0 <= argument < (1 << dtype.bits):
+            dtype = dtypes.int64 if argument < (1 << 63) else dtypes.uint64
         data = (argument % (1 << 64)).to_bytes(8, "little")
     else:
         layout, address, owner, _ = READERS[type(argument)](argument)
@@ -212,10 +241,11 @@ def _read_scalar(name: str, argument: Any, first: Any) -> tuple[DType, list[Boun
 
 
 def _copied_value(layout: Layout, address: int) -> bytes:
+    """The bytes of a 0-d tensor, from any device."""
     start, end = layout.reach_bytes
     data = ctypes.create_string_buffer(end - start)
     if layout.device == "cpu":
         ctypes.memmove(data, address + start, len(data))
     else:
         gpu(layout.device).download(ctypes.addressof(data), address + start, len(data))
-    return bytes([data.raw[0] >> layout.offset_bits % 8]) if layout.width_bits < 8 else data.raw
+    return bytes([data.raw[0] >> (layout.offset_bits % 8)]) if layout.width_bits < 8 else data.raw

@@ -1,4 +1,14 @@
-"""Phase 1 for every operator and every face: from a key to a plan, and the cache of those."""
+"""Planning: phase 1 of every operator, from a key to a plan, and the cache of those plans.
+
+For `aclnnAdd(x, y, 2, out)`, with `x` of float16, `y` of float32 and `out` of float16:
+
+1. Slots. The key is three layouts and the dtype of `alpha`. They become slots 0 to 3, in CANN's order.
+2. Checks. The operator's row of facts judges the dtypes and ranks.
+3. Tracing. Each input becomes a `Value` that loads its slot. Promotion casts `x` to float32, the operator's
+   function gives `x + alpha * y`, and that result is checked against `out`.
+4. Routing. The steps that a chip would run are listed, and each may refuse: Cast, Add, and Cast to float16.
+5. The result, with that last cast, becomes a `Store` into slot 3, which `Plan` schedules as one pass.
+"""
 
 import math
 import random
@@ -6,8 +16,8 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from softcann.backends.cpu.compiled import on_overflow
 from softcann.chips import CHIPS, NO_CHIP, CastRule, Chip, cast_rule, current_chip
@@ -22,40 +32,41 @@ from softcann.graph.scheduler import Store
 from softcann.graph.values import loaded
 from softcann.ops import checks
 from softcann.ops.operator import Operator, Promotion
-from softcann.ops.parameters import Kind, New, Parameter
+from softcann.ops.parameters import New, Parameter, ParameterKind
 from softcann.runtime.plan import Plan, named_error
 from softcann.runtime.routing import Routing, refusal
-from softcann.views import CACHE_SIZE, Format, Layout, refuse_blocked, strided
+from softcann.views import CACHE_SIZE, Format, Layout, Shape, refuse_blocked, strided
 
 PLANS: dict[tuple[Hashable, ...], Plan] = {}  # by the operator, what `CHOSEN` holds, and the arguments' keys
 on_overflow(PLANS.clear)
 _random = random.Random(0)
+_SMALLER_FOR_C = 4  # C keeps plans itself and asks again only for a new offset, so fewer are kept for it
+_EVICTED_SHARE = 16  # a full cache drops one plan in so many, which spreads the cost of listing its keys
 
 
 def plan(operator: Operator, chip: Chip | None, key: Sequence[Hashable], is_for_c: bool = False) -> Plan:
-    """The plan for a key; see `parameters`. `chip` defaults to the one in force.
-
-    C has a cache of its own, so it comes back only for a new offset, and fewer plans are kept for it.
-    """
+    """The plan for a key, from the cache or made now; see `parameters`. `chip` defaults to that in force."""
     whole_key = operator, chip, *key
     if (found := PLANS.get(whole_key)) is None:
         found = _explained_plan(operator, chip or current_chip(), key)
-        if len(PLANS) >= (CACHE_SIZE // 4 if is_for_c else CACHE_SIZE):
+        if len(PLANS) >= (CACHE_SIZE // _SMALLER_FOR_C if is_for_c else CACHE_SIZE):
             # Dropping the oldest would drop each plan of a slightly longer cycle just before its turn.
             keys = list(PLANS)
-            for each in _random.sample(keys, len(keys) // 16):
+            for each in _random.sample(keys, len(keys) // _EVICTED_SHARE):
                 PLANS.pop(each, None)
         PLANS[whole_key] = found
     return found
 
 
-def _explained_plan(operator: Operator, chip: Chip, key: Sequence[Hashable]) -> Plan:
+def _explained_plan(operator: Operator, chip: Chip, key: Sequence[Any]) -> Plan:
+    """A new plan. A refusal names the operator, and the chips that would take the call."""
     for parameter, argument in zip(operator.parameters, key, strict=True):
-        is_null = argument is None or (parameter.kind in (Kind.TENSORS, Kind.SCALARS) and None in argument)  # type: ignore[operator]
-        if is_null and not parameter.is_optional and parameter.kind is not Kind.NUMBER:
+        is_list = parameter.kind in (ParameterKind.TENSORS, ParameterKind.SCALARS)
+        is_null = argument is None or (is_list and None in argument)
+        if is_null and not parameter.is_optional and parameter.kind is not ParameterKind.NUMBER:
             raise null_error(operator, parameter)
     try:
-        return _Call(operator, chip, key).plan()
+        return _Planner(operator, chip, key).plan()
     except AclnnError as error:
         raise named_error(
             operator.name, chip, error, _alternatives(operator, key) if chip.is_real else ""
@@ -69,10 +80,11 @@ def null_error(operator: Operator, parameter: Parameter) -> AclnnError:
 
 
 def _alternatives(operator: Operator, key: Sequence[Hashable]) -> str:
+    """A sentence that says which chips take this call."""
     accepting = []
     for chip in (*CHIPS, NO_CHIP):
         with suppress(AclnnError):
-            _Call(operator, chip, key).plan()
+            _Planner(operator, chip, key).plan()
             accepting.append(chip)
     if chips := [chip.name for chip in accepting if chip.is_real]:
         return f" Chips that take this call: {', '.join(chips)}."
@@ -80,14 +92,21 @@ def _alternatives(operator: Operator, key: Sequence[Hashable]) -> str:
 
 
 def _convert(value: Value, dtype: DType, own_rule: CastRule, rule: CastRule) -> Value:
-    """A result as its step would write it, and then as Cast would."""
-    return value.converted(value.dtype, own_rule if value.held is not value.dtype else CastRule()).converted(
-        dtype, rule
-    )
+    """Round a result to its own dtype, as its step would write it, and then cast it to the output's."""
+    written = value.converted(value.dtype, CastRule() if value.held is value.dtype else own_rule)
+    return written.converted(dtype, rule)
 
 
-class _Call:
-    """One call while it is planned."""
+class _Output(NamedTuple):
+    """A result that has been checked against its output."""
+
+    slot: int
+    value: Value
+    epoch: int
+
+
+class _Planner:
+    """The state of one call while it is planned."""
 
     def __init__(self, operator: Operator, chip: Chip, key: Sequence[Any]) -> None:
         self.operator, self.row, self.chip, self.routing = operator, operator.facts, chip, Routing(chip)
@@ -95,18 +114,18 @@ class _Call:
             parameter.name: each for parameter, each in zip(operator.parameters, key, strict=True)
         }
         self.layouts: list[Any] = []  # of the slots; `New` until an output's result is known
-        self.numbers: set[int] = set()
+        self.numbers: set[int] = set()  # the slots that hold a scalar argument
         self.slots = {parameter.name: self._slots_of(parameter) for parameter in operator.parameters}
         self.inputs = [parameter for parameter in operator.parameters if parameter.is_read]
         self.outputs = [parameter for parameter in operator.parameters if parameter.is_written]
-        self.results: list[tuple[str, int, Value, int]] = []  # an output's name and slot, its value and epoch
+        self.results: list[_Output] = []
         self.sources: dict[int, int] = {}  # the slots of the values that the function was given, by their ids
-        self.given: list[Value] = []  # which this keeps alive
-        self.casts: list[tuple[DType, DType, tuple[int, ...]]] = []  # that promotion made
-        self.step_dtype: DType | None = None
+        self.given: list[Value] = []  # those values, kept alive so that no id is used again
+        self.casts: list[tuple[DType, DType, tuple[int, ...]]] = []  # promotion's: source, target and shape
+        self.step_dtype: DType | None = None  # the common dtype, once promotion has found it
 
     def _slots_of(self, parameter: Parameter) -> Any:
-        """A slot's number, a list of them, or None."""
+        """Give a parameter its slots. Returns a slot's number, a list of them, or None."""
 
         def add(layout: Any) -> int | None:
             if layout is None:
@@ -118,12 +137,12 @@ class _Call:
             return len(self.layouts) - 1
 
         argument = self.arguments[parameter.name]
-        if parameter.kind in (Kind.TENSORS, Kind.SCALARS):
+        if parameter.kind in (ParameterKind.TENSORS, ParameterKind.SCALARS):
             return None if argument is None else [*map(add, argument)]
-        if parameter.kind is Kind.NUMBER:
+        if parameter.kind is ParameterKind.NUMBER:
             self.arguments[parameter.name] = None  # which no check applies to
             return add(parameter.cell)
-        return add(argument) if parameter.kind in (Kind.TENSOR, Kind.SCALAR) else None
+        return add(argument) if parameter.kind in (ParameterKind.TENSOR, ParameterKind.SCALAR) else None
 
     def plan(self) -> Plan:
         with planning_for(self.chip), collecting_requirements() as requirements:
@@ -132,7 +151,7 @@ class _Call:
                     self._trace_in_range()
                 else:
                     getattr(checks, name)(self.row, self.chip, self.arguments)
-            stores = self._route() if any(value.size for _, _, value, _ in self.results) else []
+            stores = self._route() if any(each.value.size for each in self.results) else []
             return Plan(
                 self.routing,
                 self.layouts,
@@ -141,7 +160,7 @@ class _Call:
                 numbers=frozenset(self.numbers),
                 owns_workspace=any(layout.blocking for layout in self.layouts),
                 name=self.operator.name,
-                output_slots=[slot for _, slot, _, _ in self.results],
+                output_slots=[each.slot for each in self.results],
             )
 
     # Calling the function
@@ -157,26 +176,27 @@ class _Call:
     def _trace(self) -> None:
         """Call the function: once, or once for each member of the lists that it takes one at a time."""
         pairs = zip(self.inputs, self.operator.annotations, strict=False)
-        mapped = [
+        lists = [
             each
             for each, annotation in pairs
             if isinstance(self.slots[each.name], list) and "list[" not in str(annotation)
         ]
-        if not mapped:
-            self._trace_once(self.slots, 0, 1)
+        if not lists:
+            self._trace_once(self.slots, epoch=0, count=1)
             return
-        mapped += [each for each in self.outputs if isinstance(self.slots[each.name], list)]
-        count = len(self.slots[mapped[0].name])
-        for each in mapped:
+        lists += [each for each in self.outputs if isinstance(self.slots[each.name], list)]
+        count = len(self.slots[lists[0].name])
+        for each in lists:
             length = len(self.slots[each.name])
             checks.expect(
-                length == count, f"{mapped[0].name} has {count} members, but {each.name} has {length}."
+                length == count, f"{lists[0].name} has {count} members, but {each.name} has {length}."
             )
         for index in range(count):
-            members = {each.name: self.slots[each.name][index] for each in mapped}
-            self._trace_once(self.slots | members, index, count)
+            members = {each.name: self.slots[each.name][index] for each in lists}
+            self._trace_once(self.slots | members, epoch=index, count=count)
 
     def _value(self, slot: Any, epoch: int) -> Any:
+        """What the function is given for a slot, a list of slots, or None."""
         if slot is None or isinstance(slot, list):
             return slot and [self._value(each, epoch) for each in slot]
         source, layout = Argument(slot, epoch), self.layouts[slot]
@@ -188,11 +208,13 @@ class _Call:
         return value
 
     def _layout(self, slot: Any) -> Any:
+        """What the function is told of an output: its layout, or None if it is NULL or not allocated yet."""
         if isinstance(slot, list):
             return [*map(self._layout, slot)]
         return None if slot is None or isinstance(self.layouts[slot], New) else self.layouts[slot]
 
     def _trace_once(self, slots: dict[str, Any], epoch: int, count: int) -> None:
+        """Call the function on these slots, as call number `epoch` of `count`, and accept its results."""
         arguments = [
             self.arguments[each.name] if slots[each.name] is None else self._value(slots[each.name], epoch)
             for each in self.inputs
@@ -222,6 +244,7 @@ class _Call:
                 self._accept(parameter.name, slot, result, epoch)
 
     def _promote(self, arguments: list[Any], out: Layout | None) -> None:
+        """Convert the `Value` operands among the arguments, in place, to their common dtype."""
         chosen = [
             at
             for at, (argument, annotation) in enumerate(
@@ -258,14 +281,7 @@ class _Call:
                 self.layouts[slot] = strided(unused.dtype or float32, (0,))
             return
         if isinstance(out := self.layouts[slot], New):
-            like = next(each for each in self.layouts if isinstance(each, Layout))
-            device = next(
-                (each.device for each in self.layouts if getattr(each, "device", "cpu") != "cpu"), "cpu"
-            )
-            format = like.format if like.shape == result.shape else Format.ND
-            out = self.layouts[slot] = strided(
-                out.dtype or result.dtype, result.shape, format=format, device=device
-            )
+            out = self.layouts[slot] = self._new_output(out.dtype or result.dtype, result.shape)
         if self.operator.has_dynamic_shape:
             refuse_blocked(out)  # blocks are laid out for one shape
         if self.operator.reshapes_single and math.prod(result.shape) == math.prod(out.shape) == 1:
@@ -280,7 +296,14 @@ class _Call:
                 f"the result is {result.dtype}, which cannot go into {name}'s {out.dtype}. "
                 f"Give {name} a dtype of that kind."
             )
-        self.results.append((name, slot, result, epoch))
+        self.results.append(_Output(slot, result, epoch))
+
+    def _new_output(self, dtype: DType, shape: Shape) -> Layout:
+        """The layout of an output to allocate: on any input's GPU, and in the first input's format."""
+        known = [each for each in self.layouts if isinstance(each, Layout)]
+        device = next((each.device for each in known if each.device != "cpu"), "cpu")
+        format = known[0].format if known[0].shape == shape else Format.ND
+        return strided(dtype, shape, format=format, device=device)
 
     # The chip's steps
 
@@ -289,7 +312,7 @@ class _Call:
         operator, routing = self.operator, self.routing
         if self.chip.name in self.row.refused_on:
             raise refusal("this chip has no kernel for the operator. Compute it another way.")
-        written = {slot for _, slot, _, _ in self.results}
+        written = {each.slot for each in self.results}
         for slot in dict.fromkeys(self.sources.values()):
             if not (
                 slot in self.numbers or operator.takes_strides or (operator.overwrites and slot in written)
@@ -297,8 +320,8 @@ class _Call:
                 routing.contiguous(self.layouts[slot])
         for cast in self.casts:
             routing.cast(*cast)
-        first = self.results[0][2]
-        if id(first) not in self.sources:
+        first = self.results[0].value
+        if id(first) not in self.sources:  # an operator that returns an input only copies, and has no step
             dtype = self._deciding_dtype() or first.dtype
             unit = self.row.unit(self.chip, dtype)
             routing.add(
@@ -307,17 +330,19 @@ class _Call:
         results = self.results[::-1] if operator.writes_last_first else self.results
         return [
             store
-            for _, slot, result, epoch in sorted(results, key=itemgetter(3))
+            for slot, result, epoch in sorted(results, key=attrgetter("epoch"))
             if result.size
             for store in self._stores(slot, result, epoch)
         ]
 
     def _deciding_dtype(self) -> DType | None:
+        """The dtype that decides whether the main step runs on the AI Core."""
         argument = self.arguments[self.row.decided_on or self.operator.first_tensor.name]
         argument = next(iter(argument), None) if type(argument) is tuple else argument
         return (None if self.row.decided_on else self.step_dtype) or getattr(argument, "dtype", argument)
 
     def _stores(self, slot: int, result: Value, epoch: int) -> list[Store]:
+        """Add the steps that take a result into its output, and give the stores that do so."""
         out, operator, routing = self.layouts[slot], self.operator, self.routing
         source_slot, rule = self.sources.get(id(result)), CastRule()
         source = None if source_slot is None or source_slot in self.numbers else self.layouts[source_slot]
@@ -327,8 +352,10 @@ class _Call:
             operator.saturates and (out.dtype.part or out.dtype).has_infinity
         ):
             rule, source = routing.cast(result.dtype, out.dtype, result.shape, operator.saturates), None
-        is_untouched = source is not None and source.is_contiguous
-        routing.view_copy(slot, out, (source_slot, source) if is_untouched else None)  # type: ignore[arg-type]
+        if source_slot is not None and source and source.is_contiguous:
+            routing.view_copy(slot, out, (source_slot, source))
+        else:
+            routing.view_copy(slot, out)
         own_rule = cast_rule(self.chip, computed_in(result.dtype), result.dtype)
         convert = partial(_convert, dtype=out.dtype, own_rule=own_rule, rule=rule)
         return blocked.writes(Store(result, slot, out, epoch, convert))

@@ -1,13 +1,14 @@
 """Convolutions in one to three dimensions with their gradients, and images as columns of windows."""
 
 import math
+from typing import Any
 
 from softcann import graph
 from softcann.dtypes import DType, Kind, bfloat16, float16
 from softcann.graph import Value
-from softcann.ops.checks import expect, expect_shape, fitted, is_chip
+from softcann.ops.checks import expect, expect_shape, fitted
 from softcann.ops.convolving import convolve, convolve_transposed, weight_gradient
-from softcann.ops.cube import CubeMath, narrowed
+from softcann.ops.cube import CubeMath, check_float32_addition, narrowed
 from softcann.ops.operator import operator
 from softcann.ops.windows import Overlay, Slides, exchanged, per_axis, sliding, window_counts, windows
 from softcann.views import Layout, Shape
@@ -16,21 +17,19 @@ Integers = tuple[int, ...]
 
 
 def _narrowed(x: Value, y: Value, cube_math_type: int) -> tuple[Value, Value]:
-    """As for a product, except that USE_FP16 applies to bfloat16 too."""
+    """The operands as the matrix unit takes them. Unlike in a product, USE_FP16 narrows bfloat16 too."""
     if cube_math_type == CubeMath.USE_FP16:
         x, y = (each.astype(float16) if each.dtype is bfloat16 else each for each in (x, y))
     return narrowed(x, y, cube_math_type)
 
 
 def _result_dtype(out: Layout | None, *operands: Value) -> DType:
-    """The totals are rounded only once, to `out`, unless the operands are wider than totals."""
+    """The dtype that the totals are rounded to: straight to `out`'s, if both fit float32."""
     common = graph.common_dtype(*operands)
     expect(common.kind is Kind.FLOAT, f"the operands are {common}; expected floats. Cast them first.")
-    return (
-        out.dtype
-        if out and out.dtype.kind is Kind.FLOAT and max(common.bits, out.dtype.bits) <= 32
-        else common
-    )
+    if out and out.dtype.kind is Kind.FLOAT and max(common.bits, out.dtype.bits) <= 32:
+        return out.dtype
+    return common
 
 
 def _slides(x: Value, weight: Value, stride: Integers, padding: Integers, dilation: Integers) -> Slides:
@@ -42,7 +41,10 @@ def _slides(x: Value, weight: Value, stride: Integers, padding: Integers, dilati
 
 
 def _output_shape(x: Value, weight: Value, slides: Slides, groups: int, extra: Integers | None) -> Shape:
-    """`extra` is the output padding of a transposed convolution, and None for a plain one."""
+    """The result's shape, after checking the groups and channels.
+
+    `extra` is the output padding of a transposed convolution, and None for a plain one.
+    """
     expect(
         groups > 0 and weight.shape[0] % groups == 0,
         f"groups is {groups}, which does not divide weight's first dim of {weight.shape[0]}.",
@@ -68,6 +70,7 @@ def _output_shape(x: Value, weight: Value, slides: Slides, groups: int, extra: I
 
 
 def _grouped(x: Value, axis: int, groups: int) -> Value:
+    """Split an axis of channels into groups, and the channels of each."""
     return x.unflatten(axis, (groups, x.shape[axis] // groups))
 
 
@@ -89,10 +92,7 @@ def convolution(
     """`padding` has a number for each axis, or a pair: before and after."""
     slides, dtype = _slides(x, weight, stride, padding, dilation), _result_dtype(out, x, weight)
     shape = _output_shape(x, weight, slides, groups, (output_padding or (0,)) if is_transposed else None)
-    expect(
-        cube_math_type != CubeMath.USE_FP32_ADD or not is_chip("910A 310P 610Lite"),
-        "cubeMathType 4 needs float32 additions, which this chip's matrix unit lacks. Pass 1.",
-    )
+    check_float32_addition(cube_math_type)
     if bias is not None:
         expect_shape("bias", bias, shape[1:2])
         bias = _grouped(bias, 0, groups)
@@ -118,7 +118,17 @@ def depthwise_convolution(
     expect(x.ndim == 4, f"self has shape {list(x.shape)}; expected 4 dims.")
     expect_shape("weight", weight, (*weight.shape[:1], 1, *per_axis("kernelSize", kernel, 2, 1)))
     return convolution(
-        x, weight, bias, stride, padding, dilation, False, None, x.shape[1], cube_math_type, out=out
+        x,
+        weight,
+        bias,
+        stride,
+        padding,
+        dilation,
+        is_transposed=False,
+        output_padding=None,
+        groups=x.shape[1],
+        cube_math_type=cube_math_type,
+        out=out,
     )
 
 
@@ -150,9 +160,8 @@ def convolution_backward(
         operands = _narrowed(grouped, _grouped(weight, 0, groups), cube_math_type)
         if is_transposed:
             # Output padding may have made room for more windows than the input has elements.
-            results[0] = convolve(*operands, slides, dtypes[0])[(..., *map(slice, x.shape[2:]))].reshape(
-                x.shape
-            )
+            padded = convolve(*operands, slides, dtypes[0])
+            results[0] = padded[(..., *map(slice, x.shape[2:]))].reshape(x.shape)
         else:
             results[0] = convolve_transposed(*operands, slides, x.shape[2:], dtypes[0]).reshape(x.shape)
     if wanted[1]:
@@ -174,13 +183,25 @@ def _from_tbc(x: Value, weight: Value) -> tuple[Value, Value]:
     return x.permute((1, 2, 0)), weight.permute((2, 1, 0))
 
 
+def _tbc_options(padding: int, cube_math_type: int) -> dict[str, Any]:
+    """The attributes of the ordinary convolution that ConvTbc is."""
+    return {
+        "stride": (1,),
+        "padding": (padding,),
+        "dilation": (1,),
+        "is_transposed": False,
+        "output_padding": None,
+        "groups": 1,
+        "cube_math_type": cube_math_type,
+    }
+
+
 @operator("ConvTbc")
 def convolution_tbc(
     x: Value, weight: Value, bias: Value, padding: int, cube_math_type: int, *, out: Layout | None
 ) -> Value:
-    options = (1,), (padding,), (1,), False, None, 1, cube_math_type
     x, weight = _from_tbc(x, weight)
-    return convolution(x, weight, bias, *options, out=out).permute((2, 0, 1))
+    return convolution(x, weight, bias, **_tbc_options(padding, cube_math_type), out=out).permute((2, 0, 1))
 
 
 @operator("ConvTbcBackward")
@@ -195,8 +216,15 @@ def convolution_tbc_backward(
     outputs: tuple[Layout | None, ...],
 ) -> tuple[Value | None, ...]:
     gradient, (x, weight) = _from_tbc(gradient, weight)[0], _from_tbc(x, weight)
-    options = bias.shape, (1,), (padding,), (1,), False, None, 1, (True,) * 3, cube_math_type
-    of_input, of_weight, of_bias = convolution_backward(gradient, x, weight, *options, outputs=outputs)
+    of_input, of_weight, of_bias = convolution_backward(
+        gradient,
+        x,
+        weight,
+        bias.shape,
+        **_tbc_options(padding, cube_math_type),
+        wanted=(True, True, True),
+        outputs=outputs,
+    )
     assert of_input is not None and of_weight is not None
     return of_input.permute((2, 0, 1)), of_weight.permute((2, 1, 0)), of_bias
 

@@ -60,13 +60,12 @@ def gather(x: Value, dim: int, index: Value) -> Value:
     if not index.size:
         return graph.zeros(index.shape, x.dtype)
     dtype_in(named("int32 int64"), "index", index.dtype)  # an empty one may have any dtype
-    return graph.gather(source, element_indices(source, axis, with_a_dim(index), from_end=True)).reshape(
-        index.shape
-    )
+    indices = element_indices(source, axis, with_a_dim(index), from_end=True)
+    return graph.gather(source, indices).reshape(index.shape)
 
 
 def unravelled(x: Value, index: Value) -> dict[int, Value]:
-    """The checked indices, along each axis, of row-major positions. They lie along the first axis."""
+    """Turn row-major positions into a checked index for each axis. Each index lies along the first axis."""
     rest = graph.checked_index(on_axis(x, 0, index)[0], x.size).converted(int64)
     indices = {}
     for axis in reversed(range(1, x.ndim)):

@@ -7,7 +7,7 @@ from softcann.graph import Value, matmul
 from softcann.graph.products import weighted_sum
 from softcann.graph.promotion import is_inexact
 from softcann.ops.checks import expect, fitted, is_chip
-from softcann.ops.cube import CubeMath, narrowed
+from softcann.ops.cube import check_float32_addition, narrowed
 from softcann.ops.operator import operator
 from softcann.views import Format, Layout, broadcast_shape
 
@@ -22,6 +22,7 @@ def _multiplied(
     right: Value,
     cube_math_type: int,
     out: Layout | None,
+    *,
     addend: Value | None = None,
     beta: Value | None = None,
     alpha: Value | None = None,
@@ -45,10 +46,14 @@ def product(left: Value, right: Value, cube_math_type: int, *, out: Layout | Non
     Unlike PyTorch, it takes operands of two dtypes, and a chip fills any `out` of the result's size.
     """
     expect(left.ndim and right.ndim, "a 0-d tensor has no matrix product. Use Mul.")
-    matrices = left[None] if left.ndim == 1 else left, right[:, None] if right.ndim == 1 else right
-    result = _multiplied(*matrices, cube_math_type, out).squeeze(
-        [-2] * (left.ndim == 1) + [-1] * (right.ndim == 1)
-    )
+    added_axes = []  # a vector becomes a matrix, and the result loses that axis again
+    if left.ndim == 1:
+        left = left[None]
+        added_axes.append(-2)
+    if right.ndim == 1:
+        right = right[:, None]
+        added_axes.append(-1)
+    result = _multiplied(left, right, cube_math_type, out).squeeze(added_axes)
     return fitted(result, out) if current_chip().is_real else result
 
 
@@ -83,11 +88,8 @@ def addmm(
     out: Layout | None,
 ) -> Value:
     _expect_rank(2, mat1=left, mat2=right)
-    expect(
-        cube_math_type != CubeMath.USE_FP32_ADD or not is_chip("910A 310P 610Lite"),
-        "cubeMathType 4 needs float32 additions, which this chip's matrix unit lacks. Pass 1.",
-    )
-    return _multiplied(left, right, cube_math_type, out, addend, beta, alpha)
+    check_float32_addition(cube_math_type)
+    return _multiplied(left, right, cube_math_type, out, addend=addend, beta=beta, alpha=alpha)
 
 
 @operator("Baddbmm", "InplaceBaddbmm", takes_strides=True)
@@ -102,7 +104,7 @@ def baddbmm(
     out: Layout | None,
 ) -> Value:
     _expect_rank(3, batch1=left, batch2=right)
-    return _multiplied(left, right, cube_math_type, out, addend, beta, alpha)
+    return _multiplied(left, right, cube_math_type, out, addend=addend, beta=beta, alpha=alpha)
 
 
 @operator("Addbmm", "InplaceAddbmm", takes_strides=True)
@@ -118,18 +120,15 @@ def addbmm(
 ) -> Value:
     """The sum of a batch of products is one product, with the batch as part of its depth."""
     _expect_rank(3, batch1=left, batch2=right)
-    (batch,), (rows, depth), columns = (
-        broadcast_shape(left.shape[:1], right.shape[:1]),
-        left.shape[1:],
-        right.shape[2],
-    )
+    (batch,) = broadcast_shape(left.shape[:1], right.shape[:1])
+    rows, depth, columns = left.shape[1], left.shape[2], right.shape[2]
     expect(
         depth == right.shape[1],
         f"batch1 has {depth} columns, but batch2 has {right.shape[1]} rows. Make them equal.",
     )
     wide = left.broadcast_to((batch, rows, depth)).swapaxes(0, 1).reshape((rows, batch * depth))
     tall = right.broadcast_to((batch, depth, columns)).reshape((batch * depth, columns))
-    return _multiplied(wide, tall, cube_math_type, out, addend, beta, alpha)
+    return _multiplied(wide, tall, cube_math_type, out, addend=addend, beta=beta, alpha=alpha)
 
 
 @operator("Addmv", takes_strides=True)
@@ -148,8 +147,12 @@ def addmv(
     _expect_rank(1, vec=vector)
     column = addend.broadcast_to(matrix.shape[:1])[:, None]
     if is_inexact(graph.common_dtype(matrix, vector)):
-        return _multiplied(matrix, vector[:, None], cube_math_type, out, column, beta, alpha)[:, 0]
-    return weighted_sum(matmul(matrix, vector[:, None]), alpha, column, beta)[:, 0]
+        result = _multiplied(
+            matrix, vector[:, None], cube_math_type, out, addend=column, beta=beta, alpha=alpha
+        )
+    else:
+        result = weighted_sum(matmul(matrix, vector[:, None]), alpha, column, beta)
+    return result[:, 0]
 
 
 @operator("Dot")
@@ -171,11 +174,12 @@ def addr(addend: Value, x: Value, y: Value, beta: Value | None, alpha: Value | N
     dtype = graph.common_dtype(addend, x, y)
     for name, weight in {"beta": beta, "alpha": alpha}.items():
         if weight is not None:
-            is_misfit = (
-                dtype is not bool_ if weight.dtype is bool_ else is_inexact(weight.dtype) > is_inexact(dtype)
-            )
+            if weight.dtype is bool_:
+                fits = dtype is bool_
+            else:
+                fits = is_inexact(dtype) or not is_inexact(weight.dtype)
             expect(
-                not is_misfit,
+                fits,
                 f"{name} is {weight.dtype}, but the tensors are {dtype}. Pass a number of their kind.",
             )
     addend, x, y = graph.promoted(addend, x, y)

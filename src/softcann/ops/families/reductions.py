@@ -23,6 +23,7 @@ def dropped(result: Value, axes: Iterable[int], keep: bool) -> Value:
 
 
 def count_along(x: Value, axes: Iterable[int]) -> int:
+    """How many elements a reduction along these axes combines."""
     return math.prod(x.shape[axis] for axis in axes)
 
 

@@ -6,8 +6,9 @@ from softcann import graph
 from softcann.dtypes import DType, Kind, float64
 from softcann.graph import Value
 from softcann.graph.calls import Array
-from softcann.graph.reductions import Combine, limits
+from softcann.graph.reductions import limits
 from softcann.kernels import arithmetic
+from softcann.kernels.expression import Reduction
 from softcann.ops.families.indexing import with_a_dim
 from softcann.ops.operator import operator
 
@@ -31,7 +32,7 @@ def cumprod(x: Value, dim: Value, dtype: DType) -> Value:
     return graph.numpy_call(_running_product, [factors, dim], dtype, x.shape)
 
 
-def _running_extreme(x: Value, dim: int, combine: Combine, identity: float) -> tuple[Value, Value]:
+def _running_extreme(x: Value, dim: int, combine: Reduction, identity: float) -> tuple[Value, Value]:
     """The extreme so far, and the last place that holds it. NaN wins."""
     axis, line = x.axis(dim), with_a_dim(x)
     extreme = graph.scan(line, axis, combine, identity)
