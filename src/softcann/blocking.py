@@ -20,7 +20,10 @@ _FORMATS = {
 
 
 class BlockedAxis(NamedTuple):
-    """Index i of a view's axis lies `i // block * block_stride + i % block * stride` elements along."""
+    """Where one axis of a view lies in its storage.
+
+    Index i is `(i // block) * block_stride + (i % block) * stride` elements along.
+    """
 
     block: int
     block_stride: int
@@ -31,6 +34,7 @@ class BlockedAxis(NamedTuple):
 def find_blocking(
     format_name: str, shape: tuple[int, ...], storage_shape: tuple[int, ...]
 ) -> tuple[BlockedAxis, ...] | None:
+    """Where each axis lies, or None if the storage shape is not this format's blocking of the view."""
     orders, stored = _FORMATS[format_name.partition("_C0")[0]]  # such a suffix only fixes a block's size
     batch = shape[:-2] if format_name.startswith("FRACTAL_NZ") else ()  # which it keeps as they are
     if storage_shape[: len(batch)] != batch or 0 in storage_shape:
@@ -38,15 +42,15 @@ def find_blocking(
     for order in orders:
         if axes := _fitted(order, stored.split(), shape[len(batch) :], storage_shape[len(batch) :]):
             strides = (math.prod(storage_shape[axis + 1 :]) for axis in range(len(batch)))
-            return *(
-                BlockedAxis(length, 0, stride) for length, stride in zip(batch, strides, strict=True)
-            ), *axes
+            outer = [BlockedAxis(length, 0, stride) for length, stride in zip(batch, strides, strict=True)]
+            return *outer, *axes
     return None
 
 
 def _fitted(
     order: str, dims: list[str], shape: tuple[int, ...], storage_shape: tuple[int, ...]
 ) -> list[BlockedAxis] | None:
+    """`find_blocking` for one order of the view's axes."""
     if (len(order), len(dims)) != (len(shape), len(storage_shape)):
         return None
     letters, lengths = "".join(dims), dict(zip(order, shape, strict=True))

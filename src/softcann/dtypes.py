@@ -15,6 +15,8 @@ from softcann.errors import AclnnError
 
 
 class Kind(Enum):
+    """The family of a dtype."""
+
     FLOAT = auto()
     COMPLEX = auto()
     SIGNED = auto()
@@ -56,17 +58,20 @@ class DType:
 
     @property
     def integer_range(self) -> tuple[int, int]:
-        lowest = -(1 << self.bits - 1) if self.kind is Kind.SIGNED else 0
+        lowest = -self.sign_mask if self.kind is Kind.SIGNED else 0
         return lowest, lowest + (1 << self.bits) - 1
 
     @property
     def sign_mask(self) -> int:
-        return 1 << self.bits - 1
+        return 1 << (self.bits - 1)
 
     @property
     def largest_code(self) -> int:
         """The code of the largest finite value of a fixed-field float. Infinity, if any, is the next."""
-        return self.sign_mask - 1 - (1 << self.mantissa_bits if self.has_infinity else self.has_nan)
+        all_ones = self.sign_mask - 1
+        if self.has_infinity:  # the top exponent is kept for infinity and the NaNs
+            return all_ones - (1 << self.mantissa_bits)
+        return all_ones - 1 if self.has_nan else all_ones
 
     @property
     def largest(self) -> float:
@@ -89,7 +94,9 @@ class DType:
 
 
 def _ieee(name: str, number: int, bits: int, mantissa_bits: int) -> DType:
-    bias = (1 << bits - mantissa_bits - 2) - 1
+    """A float with IEEE 754's rules for its bias, infinities and NaNs."""
+    exponent_bits = bits - 1 - mantissa_bits
+    bias = (1 << (exponent_bits - 1)) - 1
     return DType(name, number, bits, Kind.FLOAT, mantissa_bits, bias, has_infinity=True, has_nan=True)
 
 
@@ -127,11 +134,12 @@ BY_NAME = {value.name: value for value in list(globals().values()) if isinstance
 
 DTypeLike: TypeAlias = Any  # a DType, a name, or a NumPy, ml_dtypes, en_dtypes, JAX or PyTorch dtype
 
+# The groups that `named` takes beside single dtypes.
 _GROUPS = {
     "ints": "int8 int16 int32 int64 uint8 uint16 uint32 uint64",
     "fp8": "hifloat8 float8_e5m2 float8_e4m3fn",
     "fp4": "float4_e2m1 float4_e1m2",
-    "base14": "ints bool float16 float32 float64 complex64 complex128",
+    "base14": "ints bool float16 float32 float64 complex64 complex128",  # the 14 that every chip's Cast takes
     "castable": "base14 bfloat16 complex32 fp8 fp4 int4",
     "quantised": "qint8 qint16 qint32 quint8 quint16",
 }

@@ -1,10 +1,10 @@
-"""Guards: how memory that is shared with another library hears of softcann's reads and writes."""
+"""Guards: hooks that run before softcann reads or writes memory that it shares with another library."""
 
 import weakref
 
 
 class Guard:
-    """A keeper of memory that another library may move, or whose writes it must hear of."""
+    """The owner of memory that another library may move, or whose writes that library must be told of."""
 
     __slots__ = ()
 
@@ -26,6 +26,7 @@ def register_loan(owner: object, guard: Guard) -> None:
 
 
 def loan_guard(owner: object) -> Guard | None:
+    """The guard of `owner`'s memory, if that is lent to another library."""
     reference = LOANS.get(id(owner))
     return reference() if reference else None
 

@@ -20,19 +20,19 @@ MAXIMUM_RANK = 64
 MAXIMUM_BITS = 1 << 60  # of a view's elements or its reach, so that no 64-bit index overflows
 
 Shape = tuple[int, ...]
-Result = TypeVar("Result")
+Computed = TypeVar("Computed")
 
 
-class computed_once(Generic[Result]):
+class computed_once(Generic[Computed]):
     """`functools.cached_property` without Python 3.11's lock, which a forked child can inherit held."""
 
-    def __init__(self, method: Callable[[Any], Result]) -> None:
+    def __init__(self, method: Callable[[Any], Computed]) -> None:
         self._method = method
 
-    def __get__(self, instance: object, owner: type) -> Result:
+    def __get__(self, instance: object, owner: type) -> Computed:
         if instance is None:
             raise AttributeError(self._method.__name__)
-        result: Result = vars(instance).setdefault(self._method.__name__, self._method(instance))
+        result: Computed = vars(instance).setdefault(self._method.__name__, self._method(instance))
         return result
 
 
@@ -110,6 +110,7 @@ class Layout:
 
     @computed_once
     def exceeds_storage(self) -> bool:
+        """Whether the view reaches outside its storage shape."""
         low, high = self.reach_bits
         return self.storage_shape is not None and (
             low < 0 or high > math.prod(self.storage_shape) * self.width_bits
@@ -117,9 +118,14 @@ class Layout:
 
     @computed_once
     def folded(self) -> tuple["Layout", int]:
-        """All of this that a plan depends on, and the bytes of offset that move into the address instead."""
+        """The layout as a plan's key, and the whole bytes of offset that move into the address instead.
+
+        So views that differ only in their offset, or in a storage shape that changes nothing, share a plan.
+        """
         offset_bytes, offset_bits = divmod(self.offset_bits, 8)
-        storage_shape = self.storage_shape if self.blocking else (0,) if self.exceeds_storage else None
+        storage_shape = self.storage_shape
+        if not self.blocking:  # all that matters then is whether the view fits
+            storage_shape = (0,) if self.exceeds_storage else None
         fields = self.stride_bits, offset_bits, self.width_bits, self.format, storage_shape, self.device
         return strided(self.dtype, self.shape, *fields), offset_bytes
 
@@ -136,6 +142,7 @@ class Layout:
 
     @computed_once
     def reach_bytes(self) -> tuple[int, int]:
+        """The first byte that the view touches, and the byte after its last."""
         low, high = self.reach_bits
         return low // 8, -(-high // 8)
 
@@ -147,6 +154,7 @@ class Layout:
 
     @computed_once
     def overlaps_itself(self) -> bool:
+        """Whether two elements share a bit."""
         if self.is_contiguous:
             return False
         pairs = zip(self.stride_bits, self.shape, strict=True)
@@ -165,7 +173,9 @@ class Layout:
     def broadcast_to(self, shape: Shape) -> "Layout":
         if shape == self.shape:
             return self
-        kept = [stride * (length != 1) for length, stride in zip(self.shape, self.stride_bits, strict=True)]
+        kept = [
+            0 if length == 1 else stride for length, stride in zip(self.shape, self.stride_bits, strict=True)
+        ]
         return self.restrided(shape, (*[0] * (len(shape) - len(kept)), *kept))
 
     def restrided(self, shape: Shape, stride_bits: Shape | None = None, moved_bits: int = 0) -> "Layout":
@@ -200,10 +210,11 @@ class Layout:
         return self.restrided(shape, tuple(reversed(strides)))
 
     def whole_storage(self) -> "Layout":
-        """Of a blocked tensor: its storage as a plain one, padding included."""
+        """A blocked tensor's storage as a plain tensor, padding included."""
         return self.restrided(self.storage_shape or ())
 
     def on(self, device: str) -> "Layout":
+        """The same strides on another device, with no format or storage shape."""
         return strided(
             self.dtype, self.shape, self.stride_bits, self.offset_bits, self.width_bits, device=device
         )
@@ -213,10 +224,11 @@ class Layout:
     ) -> "Layout":
         """A new row-major tensor on the same device, like this one in all that is not given."""
         shape, format = self.shape if shape is None else shape, self.format if format is None else format
-        return strided(dtype or self.dtype, shape, None, 0, None, format, None, self.device)
+        return strided(dtype or self.dtype, shape, format=format, device=self.device)
 
 
 def row_major(shape: Shape, unit: int = 1) -> Shape:
+    """The strides of a dense row-major tensor whose elements are `unit` apart."""
     strides = []
     for length in reversed(shape):
         strides.append(unit)
@@ -225,7 +237,7 @@ def row_major(shape: Shape, unit: int = 1) -> Shape:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
-    """The shape that NumPy's rule gives."""
+    """The shape that these broadcast to, by NumPy's rule."""
     result = max(shapes, key=len)
     for shape in shapes:
         padded = (1,) * (len(result) - len(shape)) + shape
@@ -239,6 +251,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 
 def broadcasts(shape: Shape, target: Shape) -> bool:
+    """Whether a shape broadcasts to the target."""
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
 
@@ -296,6 +309,7 @@ def strided(
 
 
 def refuse_blocked(layout: Layout) -> None:
+    """Raise if a tensor is stored in a private format's blocks."""
     if layout.blocking:
         raise AclnnError(
             f"This tensor is stored in {layout.format.name} blocks, which strides cannot describe. "
@@ -312,9 +326,8 @@ def reinterpreted(layout: Layout, dtype: DType) -> Layout:
         width = layout.width_bits
     elif width != layout.width_bits:
         *outer, length = shape or (1,)
-        if (
-            length > 1 and layout.size and strides[-1] != layout.width_bits
-        ) or length * layout.width_bits % width:
+        has_gaps = length > 1 and layout.size and strides[-1] != layout.width_bits
+        if has_gaps or (length * layout.width_bits) % width:
             raise AclnnError(
                 f"To view {layout.dtype} as {dtype}, the last dim must be contiguous and hold a whole number "
                 f"of {width}-bit elements; the shape is {list(shape)}. Copy or pad the tensor."
@@ -332,14 +345,37 @@ def reinterpreted(layout: Layout, dtype: DType) -> Layout:
             strides,
             layout.offset_bits,
             width,
-            layout.format,
-            layout.storage_shape,
-            layout.device,
+            format=layout.format,
+            storage_shape=layout.storage_shape,
+            device=layout.device,
         )
     return strided(dtype, shape, strides, layout.offset_bits, width, device=layout.device)
 
 
-Fields = tuple[Layout, int, object, bool]  # of a View, in order
+Fields = tuple[Layout, int, object, bool]  # a View's layout, address, owner and writability
+
+
+class HasLayout:
+    """The properties that a tensor takes straight from its layout."""
+
+    __slots__ = ()
+    layout: Layout
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def format(self) -> Format:
+        return self.layout.format
+
+    @property
+    def storage_shape(self) -> Shape:
+        return self.shape if self.layout.storage_shape is None else self.layout.storage_shape
 
 
 class View:

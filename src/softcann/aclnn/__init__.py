@@ -24,7 +24,7 @@ __all__ += [f"aclnn{name}{phase}" for name in OPERATORS for phase in ("GetWorksp
 
 
 def __getattr__(name: str) -> Any:
-    """An operator's functions are made when they are first asked for."""
+    """Make an operator's function when it is first asked for."""
     operator = OPERATORS.get(name.removeprefix("aclnn").removesuffix("GetWorkspaceSize"))
     if operator is None or not name.startswith("aclnn"):
         raise AttributeError(f"module 'softcann.aclnn' has no attribute {name!r}")

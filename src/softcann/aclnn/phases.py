@@ -15,11 +15,12 @@ from softcann.views import View
 
 
 def parameter_names(operator: Operator) -> list[str]:
-    """CANN's, with an underscore after one that is a Python keyword."""
+    """The parameters' names in Python: CANN's, with an underscore after one that is a keyword."""
     return [f"{each.name}_" if keyword.iskeyword(each.name) else each.name for each in operator.parameters]
 
 
 def first_phase(operator: Operator) -> Callable[..., tuple[int, Executor]]:
+    """Make an operator's `aclnnXxxGetWorkspaceSize`."""
     bind = BINDERS[operator]
     kind, count = inspect.Parameter.POSITIONAL_OR_KEYWORD, len(operator.parameters)
     signature = inspect.Signature([inspect.Parameter(name, kind) for name in parameter_names(operator)])
@@ -88,6 +89,7 @@ def aclSetAclOpExecutorRepeatable(executor: Executor) -> None:
 
 
 def aclDestroyAclOpExecutor(executor: Executor) -> None:
+    """Release an executor that is repeatable, or that will never run."""
     checked_executor(executor).destroy()
 
 

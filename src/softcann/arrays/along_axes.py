@@ -22,11 +22,11 @@ def _call(name: str, *arguments: object, out: object = None) -> Any:
 
 
 def _reduced(x: object, axis: Axes, keepdims: bool) -> tuple[object, Shape, bool]:
-    """The same three as CANN takes them."""
+    """The array, axes and `keepdims` of a reduction, as CANN's operators take them."""
     if type(axis) is int:
         return x, (axis,), keepdims
     axes = () if axis is None else integers(axis, "axis")
-    if axis is not None and not axes:  # which CANN takes for all axes, so a new one of length 1 is reduced
+    if axis is not None and not axes:  # CANN reads no axes as all of them, so reduce a new axis instead
         return tensor(x)[None], (0,), False
     return x, axes, keepdims
 
@@ -37,10 +37,11 @@ def _reduce(name: str, x: object, axis: Axes, keepdims: bool, out: object) -> An
 
 
 def _flat(x: object) -> Tensor:
+    """The elements as a row-major vector, which is a copy unless the array is contiguous."""
     array = tensor(x)
-    return (
-        array if array.layout.is_contiguous and not array.layout.blocking else cast(array, array.dtype)
-    ).reshape(-1)
+    if not array.layout.is_contiguous or array.layout.blocking:
+        array = cast(array, array.dtype)
+    return array.reshape(-1)
 
 
 _TOTALS = {  # integers and bools add up in 64 bits
@@ -58,7 +59,7 @@ def _total_dtype(x: object, dtype: DTypeLike) -> DType:
 def sum(
     x: object, axis: Axes = None, *, dtype: DTypeLike = None, keepdims: bool = False, out: object = None
 ) -> Any:
-    """Narrow floats add up in float32, and round once."""
+    """The sum. Integers add up in 64 bits; narrow floats add up in float32, and round once."""
     x, axes, keepdims = _reduced(x, axis, keepdims)
     return apply(
         OPERATORS["ReduceSum"], x, axes, keepdims, _total_dtype(x, dtype), NEW if out is None else out
@@ -66,7 +67,7 @@ def sum(
 
 
 def mean(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = None) -> Any:
-    """Of integers it is a float32."""
+    """The arithmetic mean. That of integers is a float32."""
     own = layout_of(x).dtype
     dtype = own if own.kind in (Kind.FLOAT, Kind.COMPLEX) else dtypes.float32
     return _call("Mean", *_reduced(x, axis, keepdims), dtype, out=out)
@@ -75,6 +76,7 @@ def mean(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = 
 def prod(
     x: object, axis: int | None = None, *, dtype: DTypeLike = None, keepdims: bool = False, out: object = None
 ) -> Any:
+    """The product, along one axis or of all elements."""
     if axis is not None:
         return _call("ProdDim", x, axis, keepdims, _total_dtype(x, dtype), out=out)
     result = _call("Prod", x, _total_dtype(x, dtype), out=out)
@@ -82,27 +84,29 @@ def prod(
 
 
 def max(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = None) -> Any:
-    """NaN wins."""
+    """The greatest element, or NaN if any is NaN."""
     return _reduce("Amax", x, axis, keepdims, out)
 
 
 def min(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = None) -> Any:
-    """NaN wins."""
+    """The least element, or NaN if any is NaN."""
     return _reduce("Amin", x, axis, keepdims, out)
 
 
 def all(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = None) -> Any:
+    """Whether every element is other than zero."""
     return _reduce("All", x, axis, keepdims, out)
 
 
 def any(x: object, axis: Axes = None, *, keepdims: bool = False, out: object = None) -> Any:
+    """Whether some element is other than zero."""
     return _reduce("Any", x, axis, keepdims, out)
 
 
 def var(
     x: object, axis: Axes = None, *, correction: int = 0, keepdims: bool = False, out: object = None
 ) -> Any:
-    """The sum of squared deviations, over the count less `correction`."""
+    """The variance: the sum of squared deviations, divided by the count less `correction`."""
     x, axes, keepdims = _reduced(x, axis, keepdims)
     return _call("VarCorrection", x, axes, correction, keepdims, out=out)
 
@@ -110,7 +114,7 @@ def var(
 def std(
     x: object, axis: Axes = None, *, correction: int = 0, keepdims: bool = False, out: object = None
 ) -> Any:
-    """The square root of `var`."""
+    """The standard deviation: the square root of `var`."""
     x, axes, keepdims = _reduced(x, axis, keepdims)
     return _call("Std", x, axes, correction, keepdims, out=out)
 
@@ -136,10 +140,12 @@ def cumulative_sum(x: object, axis: int | None = None, *, dtype: DTypeLike = Non
 
 
 def softmax(x: object, axis: int = -1, *, out: object = None) -> Any:
+    """`exp(x)`, scaled so that it sums to 1 along an axis."""
     return _call("Softmax", x, axis, out=out)
 
 
 def log_softmax(x: object, axis: int = -1, *, out: object = None) -> Any:
+    """The logarithm of `softmax`."""
     return _call("LogSoftmax", x, axis, out=out)
 
 
@@ -191,23 +197,23 @@ def flip(x: object, axis: Axes = None, *, out: object = None) -> Any:
 
 
 def roll(x: object, shift: int | Sequence[int], axis: Axes = None, *, out: object = None) -> Any:
-    """Elements that leave one end come back at the other."""
+    """A copy shifted along axes. Elements that leave one end come back at the other."""
     shifts, axes = integers(shift, "shift"), () if axis is None else integers(axis, "axis")
     return _call("Roll", x, shifts * len(axes) if len(shifts) == 1 and axes else shifts, axes, out=out)
 
 
 def tril(x: object, k: int = 0, *, out: object = None) -> Any:
-    """Zeros above diagonal `k`."""
+    """A copy with zeros above diagonal `k`."""
     return _call("Tril", x, k, out=out)
 
 
 def triu(x: object, k: int = 0, *, out: object = None) -> Any:
-    """Zeros below diagonal `k`."""
+    """A copy with zeros below diagonal `k`."""
     return _call("Triu", x, k, out=out)
 
 
 def sort(x: object, axis: int = -1, *, descending: bool = False) -> Tensor:
-    """It is stable, and NaN counts as the greatest."""
+    """A sorted copy. The sort is stable, and NaN counts as the greatest."""
     return apply(OPERATORS["Sort"], x, True, axis, descending, NEW, NEW)[0]  # type: ignore[no-any-return]
 
 

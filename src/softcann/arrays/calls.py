@@ -1,4 +1,10 @@
-"""Calling an operator as an array function does: both phases at once, allocating any missing output."""
+"""Calling an operator as an array function does: both phases at once, allocating any missing output.
+
+Binding takes longer than a small kernel does. So the first call with each signature (see `signatures`) is
+recorded, and a later one, which differs only in its arrays' addresses, is *replayed*: it fills in the frame
+and launches. For `sc.multiply(x, 3.0)` the frame is `[x, 3.0, out]`. The signature gives the address of `x`;
+the record has that of its own copy of 3.0, and the layout in which to allocate `out`.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -26,31 +32,32 @@ Array = TypeVar("Array")
 # NumPy's flag for a result of `broadcast_arrays`. It is writable, but its buffer says read-only.
 _WARN_ON_WRITE = 1 << 31
 
-_records, _chosen, _new = RECORDS.get, CHOSEN.get, object.__new__
+_records, _chosen, _new = RECORDS.get, CHOSEN.get, object.__new__  # looked up once, for speed
 
 
 class _Replay(NamedTuple):
-    """All that it takes to repeat a call on other arrays."""
+    """The record of a call, from which it can be repeated on other arrays."""
 
     launch: Callable[..., bool]
-    # The slots that are not the caller's arrays, in order, each with its number. One has either a layout to
-    # allocate and the function that does, or else a constant's address. The workspace is the last.
+    # The slots that are not the caller's arrays, in order. A new output, and last the workspace, is
+    # (slot, layout, the function that allocates it). A constant is (slot, None, its address).
     other_slots: tuple[tuple[int, Layout | None, Any], ...]
-    is_guarded: bool  # whether some array's memory is another library's, which must hear of its use
-    accesses: tuple[tuple[int, bool], ...]  # the place of each array that is used, and whether it is written
+    is_guarded: bool  # whether some array's owner is a `Guard`
+    accesses: tuple[
+        tuple[int, bool], ...
+    ]  # each used array's place among the arrays, and whether it is written
     results: Callable[[tuple[Any, ...]], Any]  # picks them from the arguments followed by the new tensors
     kept: list[object]  # whatever the signature and the constants' addresses point to
 
 
-_replays: dict[bytes, tuple[Any, ...]] = {}  # by signature. Python unpacks a plain tuple sooner
+_replays: dict[bytes, tuple[Any, ...]] = {}  # each `_Replay` by signature, as a plain tuple for speed
 on_overflow(_replays.clear)
 
 
 def apply(operator: Operator, *arguments: Any) -> Any:
-    """Takes CANN's arguments, with `New` for outputs to allocate. Returns the output, or a tuple of them.
+    """Call an operator with CANN's arguments, and `New` for each output to allocate.
 
-    Binding takes longer than a small kernel does. So, as in the C library, a call that differs from an
-    earlier one only in its addresses goes straight to the launch.
+    Returns the output, or a tuple of them.
     """
     frame: list[int] = []
     key = signature(operator, _chosen(), arguments, frame, None, None)
@@ -73,13 +80,14 @@ def apply(operator: Operator, *arguments: Any) -> Any:
                 before_access(each.owner if type(each) is Tensor else each, writes)
         if not launch(*frame):
             return results(objects)
-    return _bound_and_run(operator, arguments, remembers=bool(key) and replay is None)
+    return _bind_and_run(operator, arguments, should_remember=bool(key) and replay is None)
 
 
-def _bound_and_run(operator: Operator, arguments: tuple[Any, ...], remembers: bool) -> Any:
+def _bind_and_run(operator: Operator, arguments: tuple[Any, ...], should_remember: bool) -> Any:
+    """The full route of a call, for when there is no replay or its launch has declined."""
     plan, slots, frame = BINDERS[operator](*arguments)
     outputs = plan.output_slots
-    if remembers and outputs and plan.is_native:
+    if should_remember and outputs and plan.is_native:
         _remember(operator, arguments, plan, slots, frame)
     for slot in outputs:
         if slots[slot] is None:
@@ -137,7 +145,7 @@ def _remember(
 
 
 def apply_extension(operator: Operator, *arguments: Any) -> Any:
-    """The same for an operator that CANN does not have, on which the chip in force has no say."""
+    """`apply` for an operator that CANN does not have, to which no chip's rules apply."""
     token = CHOSEN.set(NO_CHIP)
     try:
         return apply(operator, *arguments)

@@ -38,6 +38,7 @@ def _named(function: Any, name: str, description: str) -> Any:
 
 
 def _unary(name: str, operator: str) -> Unary:
+    """An array function of one operand, from the name of CANN's operator."""
     chosen = OPERATORS[operator]
 
     def function(x: object, out: object = None) -> Any:
@@ -160,15 +161,17 @@ bitwise_xor = _binary("bitwise_xor", "BitwiseXorTensor", "BitwiseXorScalar", "Bi
 
 
 def square(x: object, out: object = None) -> Any:
+    """`x * x`."""
     return multiply(x, x, out)
 
 
 def isnan(x: object, out: object = None) -> Any:
+    """Whether each element is NaN."""
     return not_equal(x, x, out)
 
 
 def gelu(x: object, out: object = None, *, approximate: bool = False) -> Any:
-    """By erf, or by tanh if `approximate`."""
+    """The GELU activation: exact, by erf, or by tanh if `approximate`."""
     return apply(OPERATORS["GeluV2"], x, int(approximate), NEW if out is None else out)
 
 

@@ -25,10 +25,11 @@ NUMPY_TYPES = {
     dtypes.float4_e2m1: "ml_dtypes.float4_e2m1fn",
     dtypes.float8_e8m0: "ml_dtypes.float8_e8m0fnu",
 }
+_ANY_ADDRESS = 64  # aligned for every dtype
 
 
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    """A quantised type, which has no scale here, is its plain integer."""
+    """NumPy's dtype for this one. A quantised type, which has no scale here, is its plain integer."""
     module, name = NUMPY_TYPES.get(dtype, f"numpy.{dtype.name.removeprefix('q')}").split(".")
     try:
         scalar_type: type = getattr(importlib.import_module(module), name)
@@ -63,7 +64,9 @@ def moved(view: View, device: str) -> View:
         return moved(moved(view, "cpu"), device)
     if not source.is_contiguous or source.width_bits < 8 or source.blocking:
         view = copied(view)
-    layout = strided(source.dtype, source.shape, None, 0, view.layout.width_bits, source.format, None, device)
+    layout = strided(
+        source.dtype, source.shape, width_bits=view.layout.width_bits, format=source.format, device=device
+    )
     owner, address = backend_for(device).allocate(layout)
     start, end = view.layout.reach_bytes
     if layout.size:
@@ -78,7 +81,7 @@ def _raw(view: View) -> np.ndarray[Any, Any]:
     layout = view.layout
     strides = tuple(stride // 8 for stride in layout.stride_bits)
     # NumPy takes a null address to mean that there is no data, even for an empty array.
-    address = int(view.address) + layout.offset_bits // 8 or 64
+    address = (int(view.address) + layout.offset_bits // 8) or _ANY_ADDRESS
     return np.asarray(
         ArrayInterface(address, layout.width_bits // 8, layout.shape, strides, view.writable, view.owner)
     )
@@ -116,9 +119,17 @@ def _is_shareable(view: View) -> bool:
 
 
 def to_dlpack(
-    view: View, max_version: tuple[int, int] | None, copy: bool | None, stream: int | None, device: str
+    view: View,
+    device: str,
+    *,
+    max_version: tuple[int, int] | None = None,
+    copy: bool | None = None,
+    stream: int | None = None,
 ) -> object:
-    """A capsule of the view on `device`. NumPy builds it and keeps the memory alive."""
+    """A DLPack capsule of the view on `device`.
+
+    NumPy builds it, as unsigned integers, and keeps the memory alive. Its dtype and device are then set.
+    """
     original, view = view, moved(view, device)
     layout, dtype = view.layout, view.layout.dtype
     per_byte = max(8 // dtype.bits, 1)

@@ -27,7 +27,7 @@ from softcann.backends import llvm
 from softcann.backends.cpu.builtin import binder, load_with_python
 from softcann.dtypes import DType
 from softcann.kernels.function import WORD_BYTES, Function, new_module
-from softcann.kernels.vector import F64, S32, S64, Vector
+from softcann.kernels.vector import F64, S32, S64, Vector, where
 from softcann.ops.parameters import New
 from softcann.views import MAXIMUM_RANK
 
@@ -46,19 +46,21 @@ _NAMES = {name: sys.intern(name) for name in ("dtype", "layout", "folded", "addr
 
 
 class _Writer(Function):
-    """A function that adds to a signature. It returns 0 if the call can have none."""
+    """A traced function that adds to a signature. It returns 0 if the call can have none."""
 
     state: Vector
 
     def python(self, name: str, *arguments: Vector | int) -> Vector:
+        """Call a function of Python's C API, or a traced one, that takes and returns 64-bit words."""
         return self.invoke(name, *map(self.constant(0).like, arguments), result=S64)
 
     def require(self, condition: Vector) -> None:
+        """Return 0 from the traced function unless the condition holds."""
         with self.when(~condition):
             self.finish(self.constant(0))
 
     def attribute(self, item: Vector, name: str) -> Vector:
-        """An attribute that the object itself holds, and so keeps alive."""
+        """A borrowed reference to an attribute. The object must hold it itself, and so keep it alive."""
         value = self.python("PyObject_GetAttr", item, id(_NAMES[name]))
         self.require(value.differs(0))
         self.invoke("Py_DecRef", value)
@@ -77,10 +79,12 @@ class _Writer(Function):
         self.store(self.state + _LENGTH * WORD_BYTES, length + 1)
 
     def add_identity(self, item: Vector) -> None:
+        """Add an object's address, and have the object kept, so that no other can take that address."""
         self.add(item)
         self.require(self.append(_KEPT, item))
 
     def finish_array(self, array: Vector, address: Vector) -> None:
+        """List an array and its address, and return 1 from the traced function."""
         number = self.python("PyLong_FromVoidPtr", address)
         self.require(number.differs(0))
         is_appended = self.append(_ADDRESSES, number)
@@ -115,6 +119,7 @@ def _add_tensor(writer: _Writer, tensor: Vector) -> None:
 
 
 def _add_argument(writer: _Writer) -> None:
+    """Trace `add_argument(item, state)`, which calls itself for the members of a sequence."""
     item, writer.state = writer.arguments
     kind = writer.load(item + _TYPE)
 
@@ -151,13 +156,15 @@ def _add_argument(writer: _Writer) -> None:
 
 
 def _signature(writer: _Writer) -> None:
+    """Trace the entry point. Its second argument is the array of the Python call's arguments."""
     operator, chip, arguments, *lists = (writer.word(writer.arguments[1], index) for index in range(6))
     writer.state = writer.reserve(_SIGNATURE + _MOST_WORDS + _ARGUMENT_WORDS)
     for index, word in enumerate((*lists, writer.constant(0))):
         writer.store(writer.state + index * WORD_BYTES, word)
     writer.add_identity(operator)
     writer.add_identity(chip)
-    length = writer.python("add_argument", arguments, writer.state) * writer.word(writer.state, _LENGTH)
+    has_signature = writer.python("add_argument", arguments, writer.state).differs(0)
+    length = where(has_signature, writer.word(writer.state, _LENGTH), 0)
     with writer.when(length.equals(0)):
         writer.require(writer.python("PyErr_Occurred").equals(0))
     words = writer.state + _SIGNATURE * WORD_BYTES

@@ -12,12 +12,13 @@ import numpy as np
 from softcann import dtypes
 from softcann.arrays import exports
 from softcann.backends import backend_for, device_name
-from softcann.dtypes import DType, DTypeLike, Kind, resolve
+from softcann.dtypes import DTypeLike, Kind, resolve
 from softcann.errors import AclnnError
 from softcann.guards import before_queueing
 from softcann.interop import READERS, bytes_of, dlpack, pytorch, view_of
 from softcann.views import (
     Format,
+    HasLayout,
     Layout,
     Shape,
     View,
@@ -28,12 +29,16 @@ from softcann.views import (
     strided,
 )
 
-_SHOWN_AT_EACH_END = 3
+# For `repr`, as in NumPy: a larger tensor shows only the ends of each axis.
+_MOST_SHOWN, _SHOWN_AT_EACH_END = 1000, 3
 _KEYS = Integral, slice, type(None), type(...)
 
 
 def _method(name: str, *, is_reflected: bool = False, is_in_place: bool = False) -> Callable[..., Any]:
-    """One of Python's operators, as the array function of that name. Those are built on this class."""
+    """A method for one of Python's operators, which calls the array function of that name.
+
+    It finds the function when it is called, because the array functions import this module.
+    """
 
     def method(self: "Tensor", *others: object) -> Any:
         function = getattr(sys.modules["softcann"], name)
@@ -45,21 +50,14 @@ def _method(name: str, *, is_reflected: bool = False, is_in_place: bool = False)
 
 
 def _methods(name: str) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
+    """An operator's plain, reflected and in-place methods."""
     return _method(name), _method(name, is_reflected=True), _method(name, is_in_place=True)
 
 
-class Tensor(View):
+class Tensor(View, HasLayout):
     """A strided view of memory, in any of CANN's dtypes. Sub-byte types are packed."""
 
     __slots__ = ("__weakref__",)
-
-    @property
-    def dtype(self) -> DType:
-        return self.layout.dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self.layout.shape
 
     @property
     def ndim(self) -> int:
@@ -76,26 +74,18 @@ class Tensor(View):
 
     @property
     def strides(self) -> Shape:
-        """In elements."""
+        """The strides, in elements."""
         return tuple(map(self._in_elements, self.layout.stride_bits))
 
     @property
     def offset(self) -> int:
-        """In elements, from the start of the buffer or array that the tensor was made over."""
+        """The offset in elements, from the start of the buffer or array that the tensor was made over."""
         return self._in_elements(self.layout.offset_bits)
 
     def _in_elements(self, bits: int) -> int:
         if bits % self.layout.width_bits:
             raise AclnnError("This tensor's strides or offset are not whole elements. Ask numpy() for bytes.")
         return bits // self.layout.width_bits
-
-    @property
-    def format(self) -> Format:
-        return self.layout.format
-
-    @property
-    def storage_shape(self) -> Shape:
-        return self.shape if self.layout.storage_shape is None else self.layout.storage_shape
 
     @property
     def device(self) -> str:
@@ -128,7 +118,7 @@ class Tensor(View):
         return Tensor.of(exports.moved(self._whole_storage(), name), replace(self.layout, device=name))
 
     def _whole_storage(self) -> "Tensor":
-        """A blocked format spreads its values over more than the view's elements."""
+        """All the storage of a blocked tensor, padding included, as a vector."""
         count = self.offset + math.prod(self.storage_shape)
         return Tensor.of(self, self.layout.restrided((count,), None, -self.layout.offset_bits))
 
@@ -216,7 +206,7 @@ class Tensor(View):
         if self.dtype in dtypes.named("int4 uint1"):
             raise BufferError(f"PyTorch has no packed {self.dtype}. Export view('uint8'), or cast to int8.")
         stream = None if self.device == "cpu" else torch.cuda.current_stream(self.device).cuda_stream
-        return pytorch.lend(self, lambda view: exports.to_dlpack(view, None, None, stream, self.device))
+        return pytorch.lend(self, lambda view: exports.to_dlpack(view, self.device, stream=stream))
 
     def tolist(self) -> Any:
         return self._readable().tolist()
@@ -245,12 +235,12 @@ class Tensor(View):
         copy: bool | None = None,
     ) -> object:
         if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
-            return exports.to_dlpack(self, max_version, copy, stream, self.device)
+            return exports.to_dlpack(self, self.device, max_version=max_version, copy=copy, stream=stream)
         if tuple(dl_device) != (dlpack.CPU, 0) or copy is False:
             raise BufferError(
                 f"The tensor is on {self.device}, not on the device asked for. Move it with to()."
             )
-        return exports.to_dlpack(self, max_version, copy, None, "cpu")
+        return exports.to_dlpack(self, "cpu", max_version=max_version, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.device_of(self.layout)
@@ -264,17 +254,22 @@ class Tensor(View):
 
     def __repr__(self) -> str:
         # Of a large tensor only the edges are converted, with one element between them to be left out.
-        edge, shown = _SHOWN_AT_EACH_END, self.size <= 1000
+        is_whole = self.size <= _MOST_SHOWN
         plain = Tensor.of(exports.copied(self)) if self.layout.blocking else self
-        values = plain._readable() if shown else plain._edges(0)
+        values = plain._readable() if is_whole else plain._edges(0)
         text = np.array2string(
-            values, separator=", ", prefix="Tensor(", threshold=1000 * shown, edgeitems=edge
+            values,
+            separator=", ",
+            prefix="Tensor(",
+            threshold=_MOST_SHOWN if is_whole else 0,
+            edgeitems=_SHOWN_AT_EACH_END,
         )
-        shape = "" if shown and self.size else f", shape={self.shape}"
+        shape = "" if is_whole and self.size else f", shape={self.shape}"
         device = "" if self.device == "cpu" else f", device={self.device}"
         return f"Tensor({text}, dtype={self.dtype}{shape}{device})"
 
     def _edges(self, axis: int) -> np.ndarray[Any, Any]:
+        """The values at both ends of each long axis from this one on, for `repr`."""
         edge = _SHOWN_AT_EACH_END
         if axis == self.ndim:
             return self._readable()
@@ -291,6 +286,7 @@ def _unpickle(
 
 
 def _over(view: View, layout: Layout | None = None) -> Tensor:
+    """A Tensor over a view's memory, which from now on must not move."""
     before_queueing(view.owner, writes=False)
     return Tensor.of(view, layout)
 
@@ -317,7 +313,7 @@ def empty(
     dims = integers(shape, "shape")
     storage = dims if storage_shape is None else integers(storage_shape, "storage_shape")
     layout = strided(
-        resolve(dtype), dims, None, 0, None, Format.resolve(format), storage, device_name(device)
+        resolve(dtype), dims, format=Format.resolve(format), storage_shape=storage, device=device_name(device)
     )
     whole = layout if math.prod(storage) <= layout.size else layout.dense(shape=storage)
     owner, address = backend_for(layout.device).allocate(whole)
@@ -346,10 +342,9 @@ def frombuffer(
         dims,
         stride_bits,
         offset * element.bits,
-        None,
-        Format.resolve(format),
-        storage,
-        memory.layout.device,
+        format=Format.resolve(format),
+        storage_shape=storage,
+        device=memory.layout.device,
     )
     low, high = (bits // element.bits for bits in layout.reach_bits)
     if low < 0 or max(high, math.prod(storage)) > capacity:

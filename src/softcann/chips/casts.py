@@ -9,6 +9,8 @@ from softcann.dtypes import DType, bfloat16, float16, float32, named
 
 
 class Unit(StrEnum):
+    """The part of a chip that runs a step."""
+
     AICORE = "aicore"
     AICPU = "aicpu"
     REFUSED = "refused"
@@ -17,7 +19,7 @@ class Unit(StrEnum):
     HOST = "host"  # with no chip chosen
 
 
-# Each table maps sources to targets.
+# The pairs that each chip casts on its AI Core. Each table maps sources to targets, as `named` reads them.
 _AICORE_910A = {
     "float32": "float16 int32 bool",
     "float16": "float32 int8 int32 uint8 bool",
@@ -75,7 +77,8 @@ class CastRule(NamedTuple):
     nan_to_zero: bool = False
 
 
-# Between the real parts of a pair. No other pair that a chip routes can round twice.
+# Chips, pairs, and the rule for those. A complex dtype counts as its part.
+# No other pair that a chip routes can round twice.
 _RULES = (
     ("910A 310P 610Lite 910B 950", _THROUGH_FLOAT32, CastRule(through=float32)),
     ("950", {"float32 float16": "fp4"}, CastRule(through=bfloat16)),
@@ -85,6 +88,7 @@ _RULES = (
 
 
 def _holds(table: dict[str, str], source: DType, target: DType) -> bool:
+    """Whether a table lists a pair."""
     return any(source in named(sources) and target in named(targets) for sources, targets in table.items())
 
 
@@ -103,6 +107,7 @@ def cast_unit(chip: Chip, source: DType, target: DType) -> Unit:
 
 @cache
 def cast_rule(chip: Chip, source: DType, target: DType) -> CastRule:
+    """How a chip's Cast rounds a pair."""
     if chip.saturates_float16 and target is float16 and cast_unit(chip, source, target) is Unit.AICORE:
         return CastRule(saturate=True, nan_to_zero=True)
     for names, table, rule in _RULES:

@@ -1,4 +1,4 @@
-"""The chips, and dtype lists that vary by chip."""
+"""The families of Ascend chips."""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -8,6 +8,8 @@ from softcann.chips.names import family_of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Chip:
+    """One family of chips, or NO_CHIP."""
+
     name: str
     architecture: str  # CANN's NpuArch
     soc_name: str  # one of the family's, as `aclrtGetSocName` spells it
@@ -27,9 +29,9 @@ class Chip:
 
 NO_CHIP = Chip("none", "", "")
 CHIPS = (
-    Chip("910A", "DAV_1001", "Ascend910A", True, repeats_partial_output=False),
-    Chip("310P", "DAV_2002", "Ascend310P3", True, repeats_partial_output=False),
-    Chip("610Lite", "DAV_3102", "Ascend610Lite", True),
+    Chip("910A", "DAV_1001", "Ascend910A", saturates_float16=True, repeats_partial_output=False),
+    Chip("310P", "DAV_2002", "Ascend310P3", saturates_float16=True, repeats_partial_output=False),
+    Chip("610Lite", "DAV_3102", "Ascend610Lite", saturates_float16=True),
     Chip("910B", "DAV_2201", "Ascend910B3"),
     Chip("950", "DAV_3510", "Ascend950PR_9599"),
 )

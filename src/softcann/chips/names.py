@@ -37,6 +37,7 @@ _FILLER = re.compile(r"huawei|ascend|华为|昇腾|series|products?|card|server|
 
 
 def _squashed(name: str) -> str:
+    """A name in lower case, without brand, filler words or punctuation."""
     return _FILLER.sub("", unicodedata.normalize("NFKC", name).lower())
 
 

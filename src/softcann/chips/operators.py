@@ -28,10 +28,10 @@ _KINDS = {float16: named("float16 bfloat16 float32 float64 fp8 fp4"), int8: name
 
 
 class Support:
-    """A dtype list that varies by chip.
+    """A dtype list that varies by chip, given as a list for each group of chips.
 
-    A chip that no key names, and no chip at all, take what any chip does. To that comes the list for "none"
-    or, without one, every dtype of the same kind.
+    With no chip, or on one that no group names, it holds what any chip takes. The list under the key "none"
+    is added to that or, if there is none, every dtype of the same kinds.
     """
 
     def __init__(self, lists: dict[str, str]) -> None:
@@ -52,11 +52,12 @@ class Support:
 
 
 def _by_parameter(table: dict[str, Any]) -> dict[str, Any]:
+    """A table whose keys are lists of names, with an entry for each name."""
     return {name: value for names, value in table.items() for name in names.split()}
 
 
 class Facts:
-    """One row of the data file."""
+    """CANN's facts about one operator: a row of the data file."""
 
     def __init__(self, row: dict[str, Any]) -> None:
         self.prefix: str = row.get("prefix", "aclnn")

@@ -8,11 +8,13 @@ from softcann.dtypes import DType, Kind
 from softcann.errors import AclnnError
 from softcann.views import Fields, Layout, Shape, row_major, strided
 
+# DLDeviceType
 CPU, CUDA = 1, 2
-_HOST_DEVICES = (CPU, 3)  # pinned memory is the processor's too
-_CUDA_DEVICES = (CUDA, 13)  # and managed memory is the GPU's
-_READ_ONLY, _COPIED, _PADDED = 1, 2, 4
+_CUDA_HOST, _CUDA_MANAGED = 3, 13
+_HOST_DEVICES, _CUDA_DEVICES = (CPU, _CUDA_HOST), (CUDA, _CUDA_MANAGED)
+_READ_ONLY, _COPIED, _PADDED = 1, 2, 4  # a versioned capsule's flags
 
+# DLDataTypeCode
 _KIND_CODES = {Kind.SIGNED: 0, Kind.UNSIGNED: 1, Kind.COMPLEX: 5, Kind.BOOL: 6}
 TYPE_CODES = {
     dtype: _KIND_CODES[dtype.kind] for dtype in dtypes.BY_NAME.values() if dtype.kind in _KIND_CODES
@@ -28,6 +30,8 @@ _DTYPES = {(code, dtype.bits): dtype for dtype, code in TYPE_CODES.items()}
 
 
 class DLTensor(ctypes.Structure):
+    """DLPack's description of a tensor, with its device and dtype written out in place."""
+
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
@@ -43,6 +47,8 @@ class DLTensor(ctypes.Structure):
 
 
 class _Versioned(ctypes.Structure):
+    """DLPack's `DLManagedTensorVersioned`."""
+
     _fields_ = (
         ("major", ctypes.c_uint32),
         ("minor", ctypes.c_uint32),
@@ -92,11 +98,14 @@ def item_layout(
         if shape and shape[-1] > 1 and strides[-1] != 1:
             raise AclnnError(f"These {dtype} pairs are not contiguous along the last dim. Copy the array.")
         shape, stride_bits = (*shape[:-1], per_item * (shape or (1,))[-1]), (*stride_bits[:-1], width_bits)
-    return strided(dtype, shape, stride_bits, 0, width_bits, device=device)
+    return strided(dtype, shape, stride_bits, width_bits=width_bits, device=device)
 
 
 def read(array: Any) -> Fields:
-    """The capsule stays unconsumed and becomes the owner, so its producer frees the memory with it."""
+    """Read an array through DLPack.
+
+    The capsule stays unconsumed and becomes the owner, so its producer frees the memory with it.
+    """
     try:
         try:
             capsule = array.__dlpack__(max_version=(1, 3))

@@ -86,6 +86,7 @@ def _layout(torch_dtype: Any, shape: Shape, strides: Shape, device: str) -> Layo
 
 
 def read(tensor: Any) -> Fields:
+    """Read a PyTorch tensor. Its owner is a guard, which notices if the storage moves."""
     if tensor.is_neg() or tensor.is_conj():
         # The memory does not hold these values yet. A copy does, but writing to it would be lost.
         resolved = _ResolvedGuard(tensor)

@@ -34,7 +34,7 @@ _read_view: Callable[[View], Fields] = operator.attrgetter("layout", "address", 
 
 
 def _read_values(values: Any) -> Fields:
-    """Lists, numbers and buffers, as NumPy understands them."""
+    """Read a list, a number or a buffer, as NumPy understands it."""
     try:
         array = np.asarray(memoryview(values) if isinstance(values, bytes) else values)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -57,7 +57,7 @@ def _read_values(values: Any) -> Fields:
 
 
 def _read_float(value: float) -> Fields:
-    """The same for the usual scalar, which needs none of those checks."""
+    """Read a Python float, the usual scalar, without `_read_values`' checks."""
     layout, address, owner, _ = _read_numpy(np.array(value))
     return layout, address, owner, False
 
@@ -82,6 +82,8 @@ def _read_none(_: None) -> Fields:
 
 
 class _Readers(dict[type, Callable[[Any], Fields]]):
+    """The reader for each type of array, chosen when that type is first met."""
+
     def __missing__(self, kind: type) -> Callable[[Any], Fields]:
         known: list[tuple[Any, Callable[[Any], Fields]]] = [
             (View, _read_view),

@@ -1,10 +1,10 @@
-"""CANN's L0 functions, as a face of the graph.
+"""CANN's L0 functions, the steps that its operators are made of, built on the graph.
 
 Each takes an executor last, adds a step to its plan and returns a tensor. Nothing is computed until the
 executor runs, and the steps that lead to a `ViewCopy` are fused.
 """
 
-from softcann.l0.executor import Executor, Value
+from softcann.l0.executor import Executor, L0Tensor
 from softcann.l0.functions import (
     Abs,
     Add,
@@ -39,6 +39,7 @@ __all__ = [
     "Expand",
     "Fill",
     "Floor",
+    "L0Tensor",
     "Mul",
     "OnesLike",
     "ReduceAbsMax",
@@ -46,7 +47,6 @@ __all__ = [
     "Round",
     "Sub",
     "Trunc",
-    "Value",
     "ViewCopy",
     "ZerosLike",
 ]

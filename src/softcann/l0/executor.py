@@ -1,11 +1,11 @@
 """An executor whose plan grows step by step, and the tensors that pass between its steps."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
 
 from softcann import graph
 from softcann.chips import NO_CHIP, ChipLike, current_chip, find_chip, use_chip
-from softcann.dtypes import DType
 from softcann.errors import AclnnError
 from softcann.graph import blocked
 from softcann.graph.nodes import Argument
@@ -16,41 +16,25 @@ from softcann.runtime import executor as runtime
 from softcann.runtime.plan import Plan
 from softcann.runtime.routing import Routing
 from softcann.runtime.steps import Step
-from softcann.views import Format, Layout, Shape
+from softcann.views import HasLayout, Layout
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Value:
+class L0Tensor(HasLayout):
     """A tensor as L0 sees it: an argument, or an intermediate, which has no memory."""
 
     values: graph.Value
     layout: Layout  # as CANN would describe it
-    token: object  # of the executor that made it
+    token: object  # identifies the executor that made it
     slot: int | None = None  # None for an intermediate
     storage: graph.Value | None = None  # all of a blocked tensor's storage, padding included
-
-    @property
-    def dtype(self) -> DType:
-        return self.layout.dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self.layout.shape
-
-    @property
-    def format(self) -> Format:
-        return self.layout.format
-
-    @property
-    def storage_shape(self) -> Shape:
-        return self.shape if self.layout.storage_shape is None else self.layout.storage_shape
 
     def __repr__(self) -> str:
         return f"<{'intermediate' if self.slot is None else 'argument'} {self.dtype} {list(self.shape)}>"
 
 
 class Executor(runtime.Executor):
-    """L0 functions add to an executor's plan; `run`, or any operator's phase 2, carries it out.
+    """An executor that starts empty. L0 functions add to its plan; `run`, or any phase 2, carries it out.
 
     `chip` defaults to the one in force. `threads` limits this executor to fewer than the process allows.
     """
@@ -70,7 +54,7 @@ class Executor(runtime.Executor):
             return Plan(self.routing, self._layouts, self._stores, owns_workspace=True, threads=self._threads)
 
     def __getattr__(self, name: str) -> Plan:
-        """The plan is dropped when a step is added, and made again when it is next needed."""
+        """Make the plan when it is needed. Adding a step drops it."""
         if name != "plan":
             raise AttributeError(name)
         self.plan = self._planned()
@@ -80,13 +64,13 @@ class Executor(runtime.Executor):
     def steps(self) -> tuple[Step, ...]:
         return tuple(self.routing.steps)
 
-    def value(self, tensor: object) -> Value:
+    def value(self, tensor: object) -> L0Tensor:
         """An array or an intermediate, as the next step sees it."""
         if self.is_spent:
             raise runtime.spent_error()
-        self.plan = None  # type: ignore[assignment]
-        del self.plan
-        if isinstance(tensor, Value):
+        with suppress(AttributeError):  # it may be dropped already
+            del self.plan
+        if isinstance(tensor, L0Tensor):
             if tensor.token is not self._token:
                 raise AclnnError("This intermediate belongs to another executor. Use one for the whole plan.")
             return tensor
@@ -99,9 +83,10 @@ class Executor(runtime.Executor):
             self._layouts.append(folded)
         source, layout = Argument(slot, self._epoch), self._layouts[slot]
         storage = loaded(source, layout.whole_storage()) if layout.blocking else None
-        return Value(blocked.read(source, layout), self.slots[slot][1][0], self._token, slot, storage)
+        return L0Tensor(blocked.read(source, layout), self.slots[slot][1][0], self._token, slot, storage)
 
     def write(self, values: graph.Value, slot: int, is_whole_storage: bool = False) -> None:
+        """Add a store into a slot. Later steps read what it wrote."""
         layout = self._layouts[slot].whole_storage() if is_whole_storage else self._layouts[slot]
         self._stores += blocked.writes(Store(values, slot, layout, self._epoch))
         self._epoch += 1

@@ -12,7 +12,7 @@ from softcann.dtypes import DTypeLike, Encoding, float32, listed, named, resolve
 from softcann.errors import AclnnError, Status
 from softcann.graph import elements
 from softcann.graph.nodes import Argument
-from softcann.l0.executor import Executor, Value
+from softcann.l0.executor import Executor, L0Tensor
 from softcann.runtime.executor import read_only_error
 from softcann.runtime.plan import check_devices
 from softcann.runtime.routing import check_zeros, refusal
@@ -23,28 +23,29 @@ _ROUNDED, _CASTABLE = named("float16 bfloat16 float32 float64"), named("castable
 _OPERATORS = {"ZerosLike": "InplaceZero", "OnesLike": "InplaceOne", "Fill": "InplaceFillScalar"}
 
 
-def _value(tensor: object, executor: Executor) -> Value:
+def _value(tensor: object, executor: Executor) -> L0Tensor:
     if not isinstance(executor, Executor):
         status = Status.ACLNN_ERR_INNER_NULLPTR if executor is None else Status.ACLNN_ERR_PARAM_INVALID
         raise AclnnError(f"executor is {executor!r}. Pass an l0.Executor.", status)
     return executor.value(tensor)
 
 
-def _step(name: str, values: graph.Value, layout: Layout, like: Value, executor: Executor) -> Value:
+def _step(name: str, values: graph.Value, layout: Layout, like: L0Tensor, executor: Executor) -> L0Tensor:
+    """Record a step, and give its result."""
     row, routing = _OPERATORS.get(name, name), executor.routing
     unit = facts(row).unit(routing.chip, layout.dtype) if row in known_operators() else Unit.UNKNOWN
     routing.add(name, unit, layout.dtype, layout.dtype, layout.shape)
-    return Value(values, layout, like.token)
+    return L0Tensor(values, layout, like.token)
 
 
 def Contiguous(x: Any, executor: Executor) -> Any:
     """`x` itself if it is row-major, otherwise a row-major intermediate."""
     value = _value(x, executor)
     executor.routing.contiguous(value.layout)
-    return x if value.layout.is_contiguous else Value(value.values, value.layout.dense(), value.token)
+    return x if value.layout.is_contiguous else L0Tensor(value.values, value.layout.dense(), value.token)
 
 
-def Expand(x: Any, shape: Iterable[int], executor: Executor) -> Value:
+def Expand(x: Any, shape: Iterable[int], executor: Executor) -> L0Tensor:
     """Repeat the dims of length 1, and add leading ones, to reach `shape`."""
     value, size = _value(x, executor), integers(shape, "shape")
     if executor.routing.chip.is_real and not value.layout.is_contiguous:
@@ -93,7 +94,7 @@ def Cast(x: Any, dtype: DTypeLike, executor: Executor, *, saturate: bool = False
     if value.dtype is target and not (saturate and (target.part or target).has_infinity):
         return x
     rule = executor.routing.cast(value.dtype, target, value.shape, saturate)
-    return Value(value.values.converted(target, rule), value.layout.dense(target), value.token)
+    return L0Tensor(value.values.converted(target, rule), value.layout.dense(target), value.token)
 
 
 def CastOnlyForConvBackward(x: Any, dtype: DTypeLike, executor: Executor) -> Any:
@@ -107,7 +108,7 @@ def CastOnlyForConvBackward(x: Any, dtype: DTypeLike, executor: Executor) -> Any
     rule = executor.routing.cast(value.dtype, target, value.shape, name="CastOnlyForConvBackward")
     layout = replace(value.layout.dense(target), storage_shape=value.storage_shape)
     storage = None if value.storage is None else value.storage.converted(target, rule)
-    return Value(value.values.converted(target, rule), layout, value.token, storage=storage)
+    return L0Tensor(value.values.converted(target, rule), layout, value.token, storage=storage)
 
 
 def _rounding(name: str, direction: str, description: str) -> Callable[[Any, Executor], Any]:
@@ -132,27 +133,27 @@ Trunc = _rounding("Trunc", "trunc", "Round towards zero.")
 Round = _rounding("Round", "roundeven", "Round to the nearest whole number, ties to even.")
 
 
-def ZerosLike(x: Any, executor: Executor) -> Value:
+def ZerosLike(x: Any, executor: Executor) -> L0Tensor:
     """Zeros with `x`'s shape, storage shape, dtype and format. It does not read `x`."""
     like = _value(x, executor)
     if like.dtype.encoding is Encoding.EXPONENT:
         raise refusal(f"ZerosLike: {like.dtype} has no zero. Use another dtype.")
     check_zeros(executor.routing.chip, like.dtype, like.shape)
-    zeros, layout = (
-        graph.zeros(like.shape, like.dtype),
-        replace(like.layout.dense(), storage_shape=like.storage_shape),
-    )
+    zeros = graph.zeros(like.shape, like.dtype)
+    layout = replace(like.layout.dense(), storage_shape=like.storage_shape)
     return (
-        _step("ZerosLike", zeros, layout, like, executor) if layout.size else Value(zeros, layout, like.token)
+        _step("ZerosLike", zeros, layout, like, executor)
+        if layout.size
+        else L0Tensor(zeros, layout, like.token)
     )
 
 
-def OnesLike(x: Any, executor: Executor) -> Value:
+def OnesLike(x: Any, executor: Executor) -> L0Tensor:
     """Ones with `x`'s shape, dtype and format."""
     return _filled("OnesLike", _value(x, executor), graph.full((), 1, uint32), executor)
 
 
-def Fill(x: Any, value: Any, executor: Executor) -> Value:
+def Fill(x: Any, value: Any, executor: Executor) -> L0Tensor:
     """`x`'s shape, dtype and format, with the 0-d `value` everywhere, converted as with no chip."""
     like, scalar = _value(x, executor), _value(value, executor)
     if scalar.shape:
@@ -160,7 +161,7 @@ def Fill(x: Any, value: Any, executor: Executor) -> Value:
     return _filled("Fill", like, scalar.values, executor)
 
 
-def _filled(name: str, like: Value, scalar: graph.Value, executor: Executor) -> Value:
+def _filled(name: str, like: L0Tensor, scalar: graph.Value, executor: Executor) -> L0Tensor:
     if not {like.dtype, scalar.dtype} <= _CASTABLE:
         raise refusal(f"{name}: {scalar.dtype} cannot fill {like.dtype}; expected {listed(_CASTABLE)}.")
     return _step(
@@ -168,15 +169,15 @@ def _filled(name: str, like: Value, scalar: graph.Value, executor: Executor) -> 
     )
 
 
-def _float32(name: str, x: Any, executor: Executor) -> Value:
+def _float32(name: str, x: Any, executor: Executor) -> L0Tensor:
     value = _value(x, executor)
     if value.dtype is not float32:
         raise refusal(f"{name}: an operand is {value.dtype}; expected float32. Cast it first.")
     return value
 
 
-def _combining(name: str, operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any, Executor], Value]:
-    def step(x: Any, y: Any, executor: Executor) -> Value:
+def _combining(name: str, operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any, Executor], L0Tensor]:
+    def step(x: Any, y: Any, executor: Executor) -> L0Tensor:
         first, second = _float32(name, x, executor), _float32(name, y, executor)
         try:
             layout = first.layout.dense(shape=broadcast_shape(first.shape, second.shape))
@@ -195,14 +196,15 @@ Mul = _combining("Mul", operator.mul)
 Div = _combining("Div", operator.truediv)
 
 
-def Abs(x: Any, executor: Executor) -> Value:
+def Abs(x: Any, executor: Executor) -> L0Tensor:
+    """The magnitude of each element of a float32 tensor."""
     value = _float32("Abs", x, executor)
     return _step("Abs", abs(value.values), value.layout.dense(), value, executor)
 
 
 def _reduced(
     name: str, reduce: Callable[[graph.Value, list[int]], graph.Value], x: Any, executor: Executor
-) -> Value:
+) -> L0Tensor:
     value = _float32(name, x, executor)
     if not (value.shape and value.shape[-1]):
         raise refusal(f"{name}: x must have a last dim that is not empty.")
@@ -210,11 +212,11 @@ def _reduced(
     return _step(name, result, value.layout.dense(shape=result.shape), value, executor)
 
 
-def ReduceAbsMax(x: Any, executor: Executor) -> Value:
+def ReduceAbsMax(x: Any, executor: Executor) -> L0Tensor:
     """The largest magnitude along the last dim, which becomes 1. NaN wins."""
     return _reduced("ReduceAbsMax", graph.largest_magnitude, x, executor)
 
 
-def ReduceSum(x: Any, executor: Executor) -> Value:
+def ReduceSum(x: Any, executor: Executor) -> L0Tensor:
     """The sum along the last dim, which becomes 1."""
     return _reduced("ReduceSum", graph.sum, x, executor)

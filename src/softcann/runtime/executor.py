@@ -12,10 +12,10 @@ from softcann.runtime.steps import RECORDS, Step
 from softcann.runtime.streams import Stream, check_stream
 from softcann.views import Fields, Shape, View
 
-# A slot as it is bound: the object that the caller passed, and its memory.
+# What a slot is bound to: the object that the caller passed, and its memory.
 Bound: TypeAlias = tuple[object, Fields]
 
-_records = RECORDS.get
+_records = RECORDS.get  # looked up once, for speed
 
 
 def read_only_error(name: str) -> AclnnError:
@@ -35,9 +35,12 @@ def spent_error() -> AclnnError:
 def execute(
     plan: Plan, slots: Sequence[Bound], frame: Sequence[int], workspace: View | None = None
 ) -> dict[int, Shape] | None:
-    """Run a plan now. `frame` has the slots' addresses. Without a workspace, one is allocated if needed."""
+    """Run a plan now. `frame` has the slots' addresses. Without a workspace, one is allocated if needed.
+
+    It may return the true shapes of outputs, as `Plan.run_frame` does.
+    """
     for slot, writes in plan.accesses:
-        owner = slots[slot][1][2]
+        owner = slots[slot][1][2]  # the third of its `Fields`
         if LOANS or isinstance(owner, Guard):
             before_access(owner, writes)
     address = 0
@@ -65,6 +68,7 @@ class Executor:
 
     @property
     def views(self) -> list[View]:
+        """The memory of each slot."""
         return [View(*fields) for _, fields in self.slots]
 
     @property
@@ -81,7 +85,7 @@ class Executor:
         self.is_repeatable = True
 
     def rebind(self, array: object, memory: View, size_bytes: int) -> None:
-        """Make one of the executor's tensors count from the start of other memory."""
+        """Move one of the executor's tensors to other memory, keeping its layout. `array` says which one."""
         if self.is_spent:
             raise spent_error()
         slots = [slot for slot, (known, _) in enumerate(self.slots) if known is array]
@@ -132,6 +136,7 @@ class Executor:
 
 
 def checked_executor(executor: object, status_if_null: Status = Status.ACLNN_ERR_INNER_NULLPTR) -> Executor:
+    """A caller's executor argument, if it is one."""
     if not isinstance(executor, Executor):
         raise AclnnError(
             f"executor is {executor!r}. Pass an l0.Executor, such as the second result of phase 1.",

@@ -1,4 +1,4 @@
-"""From scheduled passes to what a plan needs at run time: a place for each buffer, and the hazards."""
+"""Linking scheduled passes into a plan: a place for each buffer, a bounds check, and the hazards."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,11 +10,14 @@ from softcann.graph.nodes import Argument, Buffer, Literal, Source
 from softcann.graph.scheduler import Pass
 from softcann.views import Layout
 
-_ALIGNMENT_BYTES = 64
+_ALIGNMENT_BYTES = 64  # a cache line
 
 
 def place_buffers(passes: Sequence[Pass]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset in the workspace, and its size. Room is used again once a buffer is dead."""
+    """Each buffer's offset in the workspace, and the workspace's size.
+
+    A buffer takes the first gap that fits, and its room is free again after the last pass that uses it.
+    """
     last_use = {
         source: number
         for number, each in enumerate(passes)
@@ -74,7 +77,13 @@ def check_bounds(passes: Sequence[Pass], layouts: Sequence[Layout]) -> None:
 def find_hazards(
     passes: Sequence[Pass], layouts: Sequence[Layout], numbers: frozenset[int]
 ) -> dict[tuple[int, Argument], Hazard]:
-    """Each written slot with each read that fusion has postponed until, or past, a write to it."""
+    """The pairs of a written slot and a read one that would give a wrong result if their memory overlapped.
+
+    A call must act as if it read all its inputs first. But a fused pass reads while it writes, and a later
+    pass reads after an earlier one wrote. Each such pair is a *hazard*, which a run tests on its addresses.
+    One distance between the two may be harmless: `out = x + 1` is right if `out` is `x`, but not if it lies
+    one element further on. Where no distance is harmless, it is NEVER.
+    """
     harmless: dict[tuple[int, Argument], int] = {}
     written: dict[int, list[int]] = defaultdict(list)  # by epoch, in the order of each slot's first write
     seen: set[tuple[int, int]] = set()  # the same, as epoch and slot
@@ -106,6 +115,7 @@ def find_hazards(
 
 
 def _in_place_distance(each: Pass, output: int, source: int) -> int:
+    """The distance between two operands' addresses at which a pass runs in place, or NEVER."""
     layouts = each.job.layouts
     distance, spare_bits = divmod(layouts[output].offset_bits - layouts[source].offset_bits, 8)
     return distance if not spare_bits and each.job.runs_in_place(output, source) else NEVER

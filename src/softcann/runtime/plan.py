@@ -29,11 +29,13 @@ _VERDICT_LAYOUT = strided(uint64, ())
 
 @lru_cache(4096)
 def _prepare(job: AnyJob, device: str, threads: int | None) -> Callable[..., object]:
+    """A function that runs one job, given the addresses of its layouts."""
     return cpu.prepare(job, threads) if device == "cpu" else backend_for(device).prepare(job)
 
 
 on_overflow(_prepare.cache_clear)
-_pieces = lru_cache(256, typed=True)(cpu.plan_pieces)  # plans for a growing sequence share what does not grow
+# As a sequence grows, each length needs a new plan, but many of its jobs are the same as the last plan's.
+_pieces = lru_cache(256, typed=True)(cpu.plan_pieces)
 
 
 def named_error(name: str, chip: Chip, error: AclnnError, advice: str = "") -> AclnnError:
@@ -43,14 +45,14 @@ def named_error(name: str, chip: Chip, error: AclnnError, advice: str = "") -> A
 
 
 def check_devices(output: Layout, operands: Iterable[Layout]) -> None:
-    """A GPU's kernel takes single numbers from the host, and nothing else from another device."""
+    """Refuse operands on another device than the output's, except single numbers on the host."""
     for layout in operands:
         if layout.device != output.device and (layout.device != "cpu" or any(layout.stride_bits)):
             raise AclnnError(f"An input is on {layout.device}, but out is on {output.device}. Move one.")
 
 
 class Native(NamedTuple):
-    """The addresses that C needs: see `backends.cpu.launch`."""
+    """The addresses with which the C library runs a plan: see `backends.cpu.launch`."""
 
     run: int
     table: int
@@ -58,9 +60,10 @@ class Native(NamedTuple):
 
 
 class Plan:
-    """`layouts` are the slots', and `numbers` are the slots that hold a scalar of the call's own.
+    """The passes of one kind of call, with its workspace's layout and the steps that a chip would report.
 
-    A plan that `owns_workspace` asks the caller for none. `threads` is a limit below the process's.
+    `layouts` are the slots', and `numbers` are the slots that hold a scalar argument. A plan that
+    `owns_workspace` asks the caller for none. `threads` is a limit below the process's.
     """
 
     def __init__(
@@ -80,7 +83,7 @@ class Plan:
         self._plain_copies, self._direct_outputs = routing.plain_copies, routing.direct_outputs
         self.layouts, self.name, self._threads = tuple(layouts), name, threads
         self.device = stores[0].layout.device if stores else "cpu"
-        self.checks: Plan | None = None  # the plan that phase 1 runs
+        self.checks: Plan | None = None  # a plan of the requirements on numbers, which phase 1 runs
         if stores and (early := [each for each in requirements if each.is_on_numbers]):
             self.checks = Plan(Routing(self.chip), layouts, (), early, numbers=numbers, name=name)
             requirements = [each for each in requirements if not each.is_on_numbers]
@@ -97,14 +100,14 @@ class Plan:
         self._offsets, self.scratch_bytes = place_buffers(self.passes)
         self.workspace_bytes = 0 if owns_workspace else self.scratch_bytes
         self._hazards = find_hazards(self.passes, layouts, numbers)
-        self.output_slots = tuple(output_slots)  # the empty ones too
+        self.output_slots = tuple(output_slots)  # unlike `written_slots`, it has the empty outputs too
         self.written_slots = tuple(dict.fromkeys(store.slot for store in stores))
         read = (source for each in self.passes for source in each.sources[each.outputs :])
         self.read_slots = tuple(sorted({each.slot for each in read if isinstance(each, Argument)} - numbers))
 
     @computed_once
     def accesses(self) -> tuple[tuple[int, bool], ...]:
-        """Each tensor's slot that is used, and whether it is written. Those that are only read come first."""
+        """The slot of each tensor that is used, and whether it is written. Those only read come first."""
         read = ((slot, False) for slot in self.read_slots if slot not in self.written_slots)
         return *read, *((slot, True) for slot in self.written_slots)
 
@@ -115,6 +118,7 @@ class Plan:
 
     @computed_once
     def scratch(self) -> Layout:
+        """The workspace, as a tensor of bytes."""
         return strided(uint8, (self.scratch_bytes,), device=self.device)
 
     def _operands(self, each: Pass) -> list[tuple[int, int]]:
@@ -136,7 +140,10 @@ class Plan:
 
     @computed_once
     def launch(self) -> Callable[..., bool]:
-        """Takes a frame. If it returns True, nothing is written yet, and `run_frame` must take over."""
+        """The function that runs the plan natively, given a frame's addresses.
+
+        If it returns True, nothing is written yet, and `run_frame` must take over.
+        """
         return self._table.bound()
 
     @computed_once
@@ -150,7 +157,7 @@ class Plan:
         return Native(RUN_ADDRESS, table.address, self.checks.native.table if self.checks else 0)
 
     def check_frame(self, frame: Sequence[int]) -> None:
-        """The part of phase 1 that depends on the numbers' values."""
+        """Check the requirements on numbers: the part of phase 1 that depends on their values."""
         if self.checks and self.checks.launch(*frame):
             self.checks.run_frame(frame)
 
@@ -172,9 +179,10 @@ class Plan:
         if self.scratch_bytes and not (workspace and self.workspace_bytes):
             owner, workspace = backend.allocate(self.scratch)
             owners.append(owner)
+        # By slot. The last two are those of VERDICT and ABSOLUTE, whose slots count from the end.
         addresses = [*frame[: len(self.layouts)], workspace, ctypes.addressof(verdict), 0]
         overlapped = {read for (slot, read), hazard in self._hazards.items() if self._overlaps(hazard, frame)}
-        copies: dict[object, int] = {}
+        copies: dict[object, int] = {}  # the addresses of the private copies of overlapped inputs
         failures = iter(self._failures)
         shapes: dict[int, Shape] = {}
         for each in self.passes:
@@ -188,7 +196,7 @@ class Plan:
                 for source, (slot, offset) in zip(each.sources, operands, strict=True)
             ]
             smaller = _prepare(each.job, self.device, self._threads)(*found)
-            if smaller and isinstance(smaller, dict):
+            if smaller and isinstance(smaller, dict):  # the true shapes of a NumPy job's results
                 shapes |= {operands[number][0]: shape for number, shape in smaller.items()}
             if operands[0][0] == VERDICT:
                 next(failures).raise_for(verdict.value)
@@ -208,8 +216,9 @@ class Plan:
         if distinct.overlaps_itself:
             distinct = strided(uint8, (end - start,), offset_bits=8 * start, device=layout.device)
         owner, memory = backend_for(self.device).allocate(strided(uint8, (end - start,), device=self.device))
-        _prepare(Job(Input(0), distinct, (distinct,)), self.device, self._threads)(memory + -start, address)
-        return owner, memory + -start
+        copy = memory + -start  # a GPU's `Address` keeps its type under +, but not under -
+        _prepare(Job(Input(0), distinct, (distinct,)), self.device, self._threads)(copy, address)
+        return owner, copy
 
     def refuse_repeating(self, views: Sequence[View]) -> None:
         """Raise if the chip could not run this plan twice. `views` describe the slots in full."""

@@ -17,11 +17,12 @@ _NEVER_STRIDED = named("complex32 fp4 int4 uint1")
 
 
 def refusal(message: str) -> AclnnError:
-    """Whatever its cause, a refusal inside L0 reaches CANN's callers under this status."""
+    """The error for a refusal inside an L0 step. Whatever its cause, CANN's callers see this one status."""
     return AclnnError(message, Status.ACLNN_ERR_INNER_NULLPTR)
 
 
 def check_zeros(chip: Chip, dtype: DType, shape: Shape) -> None:
+    """Refuse a ZerosLike that would run on the AI CPU above its rank limit."""
     if facts("InplaceZero").unit(chip, dtype) is Unit.AICPU and len(shape) > MAXIMUM_CHIP_RANK and all(shape):
         raise refusal(
             f"ZerosLike: {dtype} runs on the AI CPU, which takes rank {MAXIMUM_CHIP_RANK} at most, "
@@ -42,6 +43,7 @@ class Routing:
         self.steps.append(Step(name, unit if self.chip.is_real else Unit.HOST, source, target, shape))
 
     def contiguous(self, layout: Layout) -> None:
+        """Add the Contiguous step that an input needs, if any."""
         if self.chip.is_real:
             _check_addressable("Contiguous", layout)
             if not layout.is_contiguous and layout.exceeds_storage:
@@ -77,6 +79,7 @@ class Routing:
         return rule._replace(saturate=True, nan_to_zero=False) if saturate else rule
 
     def check_format(self, format: Format, output: Layout) -> None:
+        """Refuse a result whose format ViewCopy cannot write into this output."""
         if self.chip.is_real and format not in (Format.ND, output.format):
             raise refusal(
                 f"ViewCopy: the result has format {format.name}, but out has {output.format.name}. "
@@ -84,7 +87,10 @@ class Routing:
             )
 
     def view_copy(self, slot: int, output: Layout, source: tuple[int, Layout] | None = None) -> None:
-        """A result goes into an output. `source` is the slot and layout of a result that is an argument."""
+        """Add the ViewCopy step that takes a result into an output, if one is needed.
+
+        `source` is the result's slot and layout, if it is itself an argument.
+        """
         unit = Unit.AICORE if output.dtype in VIEW_COPY_AICORE.on(self.chip) else Unit.AICPU
         if self.chip.is_real:
             _check_addressable("ViewCopy", output)
@@ -110,6 +116,7 @@ class Routing:
 
 
 def _check_addressable(name: str, layout: Layout) -> None:
+    """Refuse a view that a chip's copying steps cannot address."""
     if layout.offset_bits % 8:
         raise AclnnError(
             f"{name}: the {layout.dtype} view starts inside a byte, where the chip would silently start at "

@@ -11,6 +11,8 @@ from softcann.views import Shape
 
 
 class Step(NamedTuple):
+    """One L0 function that a chip would run: where, between which dtypes, and on what shape."""
+
     name: str
     unit: Unit
     source: DType
@@ -25,6 +27,7 @@ class Step(NamedTuple):
         return f"{self.name} {self.dtypes} {list(self.shape)} on {self.unit}"
 
 
+# The lists that the enclosing `record_steps` blocks are filling.
 RECORDS: ContextVar[tuple[list[Step], ...]] = ContextVar("softcann_records", default=())
 
 

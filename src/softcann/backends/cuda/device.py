@@ -27,6 +27,8 @@ class _Allocation:
 
 
 class Device:
+    """The back end for one GPU."""
+
     def __init__(self, ordinal: int) -> None:
         if ordinal >= (count := count_devices()):
             raise AclnnError(f"There is no cuda:{ordinal}: the driver sees {count} GPUs, numbered from 0.")

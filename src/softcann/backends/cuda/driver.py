@@ -31,7 +31,7 @@ def runtime_error(message: str) -> AclnnError:
 
 
 def call(function: Any, *arguments: object) -> Any:
-    """What one of the driver's functions gives beside its status, if anything."""
+    """Call a function of the driver, and return what it gives beside its status, if anything."""
     status, *results = function(*arguments)
     if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError("The GPU is out of memory. Release some tensors, or another library's cache.")
@@ -43,7 +43,7 @@ def call(function: Any, *arguments: object) -> Any:
 
 @cache
 def count_devices() -> int:
-    """Start the driver."""
+    """Start the driver, and count its GPUs."""
     try:
         call(api.cuInit, 0)
     except RuntimeError as error:

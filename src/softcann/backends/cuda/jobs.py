@@ -9,6 +9,7 @@ from softcann.views import Layout
 
 
 def gpu_job(job: AnyJob) -> Job:
+    """The job in the form that the GPU's kernels take. One that they cannot run is refused."""
     if isinstance(job, Job):
         return job
     if isinstance(job, SweepJob) and len(job.swept) == 1 and not job.positions and not any(job.indexed):
@@ -24,6 +25,7 @@ def gpu_job(job: AnyJob) -> Job:
 
 
 def _reduction(job: SweepJob, fold: Fold) -> Job:
+    """A sweep of one fold, as a job that reduces along its last axis."""
     order = sorted(range(len(job.layouts[0].shape)), key=job.swept.__contains__)
 
     def swept_last(layout: Layout) -> Layout:

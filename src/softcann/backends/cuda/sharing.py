@@ -18,6 +18,8 @@ def current_streams(ordinal: int) -> set[int]:
 
 @dataclass
 class Sharing:
+    """How one allocation is shared with other libraries."""
+
     has_unknown_streams: bool = False  # so that only waiting for the whole device is safe
     is_exported: bool = False  # its consumer may move it to any stream, and never says so
 

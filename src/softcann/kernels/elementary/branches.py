@@ -6,8 +6,8 @@ from typing import Any
 from softcann.kernels.vector import Vector, where
 
 
-def _merged(value: Vector, block: Any) -> Vector:
-    """A value that depends on which block ran last, with its first source."""
+def _phi(value: Vector, block: Any) -> Vector:
+    """A phi node, which so far has one incoming value: this one, from that block."""
     phi = value.emitter.builder.phi(value.llvm.type)
     phi.add_incoming(value.llvm, block)
     return Vector(value.emitter, phi, value.type, value.lanes)
@@ -22,7 +22,7 @@ def patched_together(
     with builder.if_then(is_needed.llvm, likely=False):
         mixed = [where(mask, new, old) for new, old in zip(rare(), usual, strict=True)]
         inside = builder.block
-    results = [_merged(value, before) for value in usual]
+    results = [_phi(value, before) for value in usual]
     for result, value in zip(results, mixed, strict=True):
         result.llvm.add_incoming(value.llvm, inside)
     return results
@@ -39,7 +39,7 @@ def repeated(step: Callable[..., tuple[Sequence[Vector], Vector]], *initial: Vec
     before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.branch(body)
     builder.position_at_end(body)
-    current = [_merged(value, before) for value in initial]
+    current = [_phi(value, before) for value in initial]
     following, goes_on = step(*current)
     for value, later in zip(current, following, strict=True):
         value.llvm.add_incoming(later.llvm, builder.block)

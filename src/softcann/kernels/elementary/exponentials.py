@@ -42,6 +42,7 @@ def bounded(x: Vector, low: float, high: float) -> tuple[Vector, Vector]:
 
 
 def exponential(x: Vector, precision: Type) -> Vector:
+    """e^x, as accurate as `precision` needs. Outside the bounds it rounds to 0 or to infinity."""
     x, vanishes = bounded(x, *((-104, 89) if precision == F32 else (-745.2, 710)))
     whole, fraction = split_product(x, *parts(LOG2_E, x.type))
     return whole.scale(where(vanishes, 0, fraction_power(fraction, precision)))
@@ -65,6 +66,7 @@ def exp2(x: Vector) -> Vector:
 
 def quarter_expm1(x: Vector, precision: Type) -> Vector:
     """(e^x - 1) / 4 in float64. The quarter stays finite for as long as sinh and cosh do."""
+    # Below -40 the result rounds to -1/4, and above 710.6 sinh and cosh overflow.
     whole, fraction = split_product(where(x < -40, -40, capped(x, 710.6)), *parts(LOG2_E, x.type))
     power = whole.plus(-2).power_of_two()
     return fraction_excess(fraction, precision).multiply_add(power, power - 0.25)

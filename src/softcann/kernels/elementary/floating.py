@@ -17,6 +17,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Vector])
 
 
 def by_width(x: Vector, single: float, double: float) -> float:
+    """The constant for x's type: float32's or float64's."""
     return single if x.type == F32 else double
 
 
@@ -60,7 +61,9 @@ def fused(first: Vector, second: Operand, addend: Operand) -> Vector:
 
 
 def _halves(x: Vector) -> tuple[Vector, Vector]:
-    high = (x.as_signed() & -(1 << MANTISSA_BITS[x.type] // 2 + 1)).as_float()
+    """x as the sum of its mantissa's upper half and the rest."""
+    low_bits = MANTISSA_BITS[x.type] // 2 + 1
+    high = (x.as_signed() & -(1 << low_bits)).as_float()
     return high, x - high
 
 
@@ -71,7 +74,7 @@ def exact_product(first: Vector, second: Operand) -> tuple[Vector, Vector]:
 
 
 def exact_sum(larger: Vector, smaller: Operand) -> tuple[Vector, Vector]:
-    """The rounded sum, and what the rounding lost."""
+    """The rounded sum, and what the rounding lost (Dekker's fast two-sum)."""
     total = larger + smaller
     return total, (larger - total) + smaller
 
@@ -86,7 +89,11 @@ def with_sign(magnitude: Vector, sign: Vector) -> Vector:
 
 
 class Whole(NamedTuple):
-    """Whole numbers, each added to a float so large that its low bits hold the number plus the bias."""
+    """Whole numbers that are to become powers of two, held as `number + shift`.
+
+    The shift is a float so large that its last bit is worth 1, so adding it rounds to a whole number. It also
+    holds the exponent's bias: the sum's low bits, moved up into the exponent field, are 2^number.
+    """
 
     shifted: Vector
 
@@ -117,6 +124,7 @@ class Whole(NamedTuple):
         """x * 2^n, rounded once. Both 2^(n/2) and its product with x must be normal, or x zero."""
         if x86.can_scale(x):
             return x86.scale(x, self.value())
+        # Two factors of about 2^(n/2) each. `both` is the sum of their biased exponents.
         both = self.shifted.as_unsigned() + BIAS[x.type]
         first = both >> 1
         return x * Whole(first.as_float()).power_of_two() * Whole((both - first).as_float()).power_of_two()

@@ -1,4 +1,4 @@
-"""The error function and its kin."""
+"""The error function, its complement and its inverse, and GELU."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,7 @@ from softcann.kernels.vector import F32, Type, Vector, where
 
 
 def erf(x: Vector) -> Vector:
-    magnitude = capped(abs(x), by_width(x, 3.99, 6))
+    magnitude = capped(abs(x), by_width(x, 3.99, 6))  # from here the result rounds to 1
     if pieces := ERF_PIECES.get(x86.table_entries(x)):
         return pieces.saturating(magnitude, x)
     near = polynomial(magnitude * magnitude, ERF_NEAR).multiply_add(magnitude, magnitude)
@@ -68,7 +68,7 @@ def _tail(
 
 @widened_without_fma
 def erfc(x: Vector) -> Vector:
-    limit = by_width(x, 10.2, 27.4)
+    limit = by_width(x, 10.2, 27.4)  # from here the tail rounds to 0
     vanishes = abs(x) > limit
     ratio, excess, whole = _tail(capped(abs(x), limit), LOG2_E, by_width(x, 0.75, 2), ERFC)
     tail = whole.scale(where(vanishes, 0, ratio.multiply_add(excess, ratio)))
@@ -85,6 +85,7 @@ def _normal_tail_by_pieces(x: Vector, pieces: Pieces) -> tuple[Vector, Whole]:
 
 def _gelu_shortfall(x: Vector) -> Vector:
     """max(x, 0) - gelu(x), which is |x| times the normal distribution's tail beyond |x|."""
+    # On the left it rounds to 0, and on the right it is lost in the rounding of x.
     vanishes = (x < by_width(x, -14.5, -38.8)) | (x > 9)
     magnitude = where(vanishes, 0, abs(x))
     if pieces := NORMAL_EXPONENT_PIECES.get(x86.table_entries(x)):
@@ -110,7 +111,7 @@ def gelu(x: Vector) -> Vector:
 
 
 def erfinv(x: Vector) -> Vector:
-    """The inverse of erf. Over x, it is a smooth function of depth = -log(1 - x^2)."""
+    """The inverse of erf. Divided by x, it is a smooth function of depth = -log(1 - x^2)."""
 
     def wide(x: Vector, precision: Type) -> Vector:
         depth = -logarithm((1 - x) * (1 + x), precision)

@@ -20,6 +20,7 @@ from softcann.kernels.vector import F32, S32, Type, Vector, where
 
 
 def _split_normal(x: Vector) -> list[Vector]:
+    """`split_exponent` for a positive normal number."""
     least_mantissa = np.array(math.sqrt(0.5), f"f{x.type.bits // 8}").view(f"i{x.type.bits // 8}").item()
     bits, width = x.as_signed(), MANTISSA_BITS[x.type]
     exponent = (bits - least_mantissa) >> width
@@ -40,7 +41,9 @@ def split_exponent(x: Vector) -> list[Vector]:
         special = where(x.equals(0), -math.inf, where(x < 0, math.nan, x))
         return [mantissa, where((x > 0) & (x < 1), exponent - width, special)]
 
-    is_unusual = x.as_unsigned() - (1 << width) >= (2 * BIAS[x.type]) << width
+    # Positive normal numbers have consecutive codes, so one unsigned comparison finds all the others.
+    least_normal, normal_count = 1 << width, (2 * BIAS[x.type]) << width
+    is_unusual = (x.as_unsigned() - least_normal) >= normal_count
     return patched_together(is_unusual, _split_normal(x), unusual)
 
 
@@ -69,6 +72,7 @@ def log1p(x: Vector) -> Vector:
 
 
 def _in_base(x: Vector, log_of_base: Fraction) -> Vector:
+    """The logarithm to a base, which is given as its natural logarithm."""
     mantissa, exponent = split_exponent(x)
     excess = mantissa - 1
     high, low = parts(1 / log_of_base, x.type)

@@ -18,6 +18,8 @@ from softcann.kernels.elementary.floating import (
 from softcann.kernels.elementary.logarithms import logarithm_1p
 from softcann.kernels.vector import Type, Vector, where
 
+_ROUNDS_TO_ONE = 44  # from here the logistic function is 1, even in float64
+
 
 def _times_logistic(factor: Vector, whole: Whole, fraction: Vector) -> Vector:
     """factor / (1 + 2^-(whole + fraction)), as 2^whole * factor / (2^whole + 2^-fraction).
@@ -33,14 +35,15 @@ def _times_logistic(factor: Vector, whole: Whole, fraction: Vector) -> Vector:
 
 @widened_without_fma
 def sigmoid(x: Vector) -> Vector:
-    exponent, vanishes = bounded(x, by_width(x, -104, -745.2), 44)
+    # Here and below, the lower bound is where the result rounds to 0.
+    exponent, vanishes = bounded(x, by_width(x, -104, -745.2), _ROUNDS_TO_ONE)
     return _times_logistic(where(vanishes, 0, x.like(1)), *split_product(exponent, *parts(LOG2_E, x.type)))
 
 
 @widened_without_fma
 def silu(x: Vector) -> Vector:
     """x * sigmoid(x)."""
-    exponent, vanishes = bounded(x, by_width(x, -109, -752), 44)
+    exponent, vanishes = bounded(x, by_width(x, -109, -752), _ROUNDS_TO_ONE)
     return _times_logistic(where(vanishes, -0.0, x), *split_product(exponent, *parts(LOG2_E, x.type)))
 
 

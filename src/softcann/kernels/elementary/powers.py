@@ -49,12 +49,14 @@ def power(x: Vector, y: Vector) -> Vector:
 
 
 def _is_whole(magnitude: Vector) -> Vector:
+    """Whether a value that is not negative has no fraction."""
     first_without_fraction = 2.0 ** MANTISSA_BITS[magnitude.type]
     nearest = magnitude + first_without_fraction - first_without_fraction
     return (magnitude >= first_without_fraction) | nearest.equals(magnitude)
 
 
 def _general_power(x: Vector, y: Vector) -> Vector:
+    """x^y through a logarithm, with C's rules for signs and special values."""
     magnitude = widened(_positive_power, *split_exponent(abs(x)), y)
     is_whole = _is_whole(abs(y))
     is_odd = is_whole & ~_is_whole(abs(y) * 0.5)

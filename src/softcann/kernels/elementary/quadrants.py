@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from softcann.kernels.elementary.branches import patched_together, repeated
 from softcann.kernels.elementary.coefficients import PI, TWO_OVER_PI_BITS
-from softcann.kernels.elementary.floating import MANTISSA_BITS, by_width, fused, parts
+from softcann.kernels.elementary.floating import BIAS, MANTISSA_BITS, by_width, fused, parts
 from softcann.kernels.vector import F64, S64, U64, Emitter, Type, Vector, llvm_type
 
 _TABLE_BITS, _TABLE_NAME = 1200, "two_over_pi"
@@ -21,6 +21,7 @@ def reduce_angle(magnitude: Vector) -> list[Vector]:
     turns, remainder = shifted - shift, magnitude
     for part in parts(-PI / 2, magnitude.type, 3):
         remainder = fused(turns, part, remainder)
+    # Three parts of pi/2 are too few for a large angle.
     is_large = magnitude > by_width(magnitude, 2**18, 2**40)
     return patched_together(
         is_large, [remainder, shifted.as_unsigned()], lambda: _reduce_each_lane(magnitude)
@@ -31,7 +32,8 @@ def _reduce_each_lane(magnitude: Vector) -> Sequence[Vector]:
     def step(lane: Vector, remainders: Vector, turns: Vector) -> tuple[list[Vector], Vector]:
         angle = magnitude.lane(lane)
         remainder, count = _reduce_large(angle.to(F64))
-        remainders = remainders.with_lane(lane, remainder.to(angle.type) + (angle - angle))
+        remainder, nan_if_infinite = remainder.to(angle.type), angle - angle
+        remainders = remainders.with_lane(lane, remainder + nan_if_infinite)
         return [lane + 1, remainders, turns.with_lane(lane, count.to(turns.type))], lane + 1 < magnitude.lanes
 
     return repeated(step, magnitude.emitter.constant(0), magnitude, magnitude.as_unsigned())[1:]
@@ -39,14 +41,17 @@ def _reduce_each_lane(magnitude: Vector) -> Sequence[Vector]:
 
 def _reduce_large(angle: Vector) -> tuple[Vector, Vector]:
     """Payne and Hanek's reduction of one float64: multiply by just those bits of 2/pi that matter."""
-    bits = angle.as_unsigned()
-    exponent = ((bits >> 52).as_signed() - 1075).at_least(-52).at_most(971)  # of the mantissa's last bit
+    bits, width, bias = angle.as_unsigned(), MANTISSA_BITS[F64], BIAS[F64]
+    # The exponent of the mantissa's last bit. Lanes that are small or not finite must stay in the table too.
+    exponent = ((bits >> width).as_signed() - (bias + width)).at_least(-width).at_most(bias - width)
     # The window is placed so that the product's top two bits count quarter turns, and whole turns overflow.
     lowest_bit = (_TABLE_BITS + 2 - _WINDOW.bits) - exponent
     window = _load_window(angle.emitter, (lowest_bit + 7) >> 3)
-    mantissa = ((bits & (2**52 - 1)) | 2**52) << (-lowest_bit & 7).to(U64)
+    leading_one = 1 << width
+    # The window starts on a byte, so the mantissa makes up for the odd bits.
+    mantissa = ((bits & (leading_one - 1)) | leading_one) << (-lowest_bit & 7).to(U64)
     product = mantissa.to(_WINDOW) * window
-    turns = ((product >> (_WINDOW.bits - 3)).to(U64) + 1) >> 1
+    turns = ((product >> (_WINDOW.bits - 3)).to(U64) + 1) >> 1  # rounded to nearest
 
     # The rest is a signed fraction of a quarter turn. Three pieces of it each convert exactly.
     piece_bits, fraction = 42, (product << 2).as_signed()
@@ -59,6 +64,7 @@ def _reduce_large(angle: Vector) -> tuple[Vector, Vector]:
 
 
 def _load_window(emitter: Emitter, offset_bytes: Vector) -> Vector:
+    """A window of the bits of 2/pi, from a table that is added to the module once."""
     builder = emitter.builder
     if (table := builder.module.globals.get(_TABLE_NAME)) is None:
         data = bytearray(TWO_OVER_PI_BITS.to_bytes(_TABLE_BITS // 8 + 8, "little"))

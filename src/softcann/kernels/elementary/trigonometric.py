@@ -17,17 +17,17 @@ from softcann.kernels.vector import Type, Vector, where
 
 def _sine_and_cosine(remainder: Vector, precision: Type) -> tuple[Vector, Vector]:
     square = remainder * remainder
-    return odd_polynomial(remainder, SIN, precision), polynomial(square, COS, precision).multiply_add(
-        square, 1
-    )
+    sine = odd_polynomial(remainder, SIN, precision)
+    return sine, polynomial(square, COS, precision).multiply_add(square, 1)
 
 
 def _flipped(x: Vector, bits: Vector) -> Vector:
     """x, negated in the lanes where `bits` has its top bit set."""
-    return (x.as_unsigned() ^ (bits & (1 << x.type.bits - 1))).as_float()
+    return (x.as_unsigned() ^ (bits & (1 << (x.type.bits - 1)))).as_float()
 
 
 def _sine(remainder: Vector, turns: Vector) -> Vector:
+    """sin(turns * pi/2 + remainder). Bit 0 of `turns` picks the cosine, and bit 1 flips the sign."""
     sine, cosine = _sine_and_cosine(remainder, remainder.type)
     return _flipped(where((turns & 1).equals(0), sine, cosine), turns << (turns.type.bits - 2))
 

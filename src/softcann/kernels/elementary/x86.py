@@ -6,7 +6,7 @@ import numpy as np
 
 from softcann.kernels.vector import F32, S32, U32, Type, Vector, concatenate, split
 
-_CURRENT_ROUNDING = 4
+_CURRENT_ROUNDING = 4  # _MM_FROUND_CUR_DIRECTION
 
 
 def _by_register(instruction: Callable[..., Vector], *operands: Vector) -> Vector:
@@ -17,7 +17,7 @@ def _by_register(instruction: Callable[..., Vector], *operands: Vector) -> Vecto
     for start in range(0, lanes, width):
         indices = [min(lane, lanes - 1) for lane in range(start, start + width)]
         results.append(instruction(*(operand.shuffle(indices) for operand in operands)))
-    while len(results).bit_count() > 1:
+    while len(results).bit_count() > 1:  # `concatenate` takes a power of two
         results.append(results[-1])
     return concatenate(results).shuffle(range(lanes))
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from softcann.kernels.expression import Expression, Reduction, evaluate
 from softcann.kernels.function import new_module
-from softcann.kernels.gpu.runs import Access, Operand, read_codes, write_codes
+from softcann.kernels.gpu.runs import GpuOperand, RunAccess, read_codes, write_codes
 from softcann.kernels.gpu.threads import (
     SHARED,
     THREADS,
@@ -27,18 +27,18 @@ from softcann.kernels.vector import S64, U8, U32, Type, Vector, concatenate, spl
 _RUNS_PER_THREAD, _ELEMENTS_PER_THREAD = 4, 32  # enough loads in flight, in code that stays small
 
 
-class Kernel(NamedTuple):
+class GpuKernel(NamedTuple):
     """Everything that a kernel's code depends on. Lengths and strides arrive as `arguments`."""
 
     expression: Expression
-    accesses: tuple[Access, ...]  # the output's, then the inputs'
+    accesses: tuple[RunAccess, ...]  # the output's, then the inputs'
     rank: int
     index_bits: int
     run: int  # elements that a thread reads at once: along the last axis, or down a tile's column
     tile: tuple[int, int] | None = None  # rows and columns of the last two axes, which a block transposes
     output_run: int = 1  # elements that a thread writes at once along a tile's row
     reduction: Reduction | None = None
-    team: int = 1  # threads that reduce one row together
+    row_threads: int = 1  # how many threads reduce one row together
     is_tabulated: bool = False  # each block computes the result for every code of the only input, once
 
     @property
@@ -53,7 +53,7 @@ class Kernel(NamedTuple):
     def items_per_block(self) -> int:
         """Work is numbered in items: tiles, reduced rows, or runs."""
         if self.tile or self.reduction:
-            return 1 if self.tile else THREADS // self.team
+            return 1 if self.tile else THREADS // self.row_threads
         return THREADS * min(_RUNS_PER_THREAD, _ELEMENTS_PER_THREAD // self.run)
 
     @property
@@ -68,7 +68,7 @@ class Kernel(NamedTuple):
         return [*steps[:-1], 1] if self.reduction else steps
 
     def arguments(self, axes: Sequence[tuple[int, Sequence[int]]]) -> list[int]:
-        """What follows each operand's two words and the phase, for axes with strides in bits."""
+        """What follows each operand's two words and the start bit, for axes with strides in bits."""
         steps = self.steps([length for length, _ in axes])
         words = [math.prod(steps)]
         for count, (length, strides) in zip(steps, axes, strict=True):
@@ -78,6 +78,8 @@ class Kernel(NamedTuple):
 
 
 class _Axis(NamedTuple):
+    """One axis's arguments inside a kernel. `multiplier` and `shift` divide by `steps`."""
+
     length: Vector
     steps: Vector
     multiplier: Vector
@@ -85,7 +87,7 @@ class _Axis(NamedTuple):
     strides: list[Vector]
 
 
-def build_kernel(kernel: Kernel, target: Target, tabulate: Tabulate) -> Any:
+def build_kernel(kernel: GpuKernel, target: Target, tabulate: Tabulate) -> Any:
     """A module whose entry point, `kernel.name`, takes 64-bit words and runs in blocks of `THREADS`."""
     module, operands = new_module(target), len(kernel.accesses)
     thread = Thread(module, target, kernel.name, 2 * operands + 2 + kernel.rank * (4 + operands), tabulate)
@@ -101,16 +103,18 @@ def build_kernel(kernel: Kernel, target: Target, tabulate: Tabulate) -> Any:
 
 
 class _Body:
-    def __init__(self, thread: Thread, kernel: Kernel) -> None:
+    """Traces the code of one kernel."""
+
+    def __init__(self, thread: Thread, kernel: GpuKernel) -> None:
         self.thread, self.kernel = thread, kernel
         # Index arithmetic wraps, and each position that it ends at fits the signed type.
         index = Type("u", kernel.index_bits)
         words = iter(thread.arguments)
         self.output, *self.inputs = (
-            Operand(thread, each, next(words), next(words)) for each in kernel.accesses
+            GpuOperand(thread, each, next(words), next(words)) for each in kernel.accesses
         )
         narrowed = (word.to(index) for word in words)
-        self.phase, self.items = next(narrowed), next(narrowed)
+        self.start_bit, self.items = next(narrowed), next(narrowed)
         self.axes = []
         for _ in range(kernel.rank):
             length, steps, multiplier, shift, *strides = (
@@ -134,6 +138,7 @@ class _Body:
         return [step * extent for step, extent in zip([item, *steps[::-1]], self.kernel.extents, strict=True)]
 
     def _position(self, operand: int, indices: Sequence[Vector]) -> Vector:
+        """The distance of an element from its operand's first one. Operand 0 is the output."""
         moves = [index * axis.strides[operand] for index, axis in zip(indices, self.axes, strict=True)]
         return sum(moves[1:], moves[0])
 
@@ -145,7 +150,7 @@ class _Body:
         ]
 
     def _store(self, indices: Sequence[Vector], codes: Vector) -> None:
-        self.output.store(self._position(0, indices), codes, self.phase)
+        self.output.store(self._position(0, indices), codes, self.start_bit)
 
     def _compute(self, runs: Sequence[Sequence[Vector]]) -> list[Vector]:
         """The results for each run's inputs."""
@@ -155,7 +160,7 @@ class _Body:
         element = self.output.access.element
         size = element.bits // 8
         table = thread.reserve_shared("results", THREADS * size)
-        own = thread.number.to(U8).splat(1) & (1 << self.inputs[0].access.width_bits) - 1
+        own = thread.number.to(U8).splat(1) & self.inputs[0].access.mask
         result = evaluate(kernel.expression, [own], thread, 1)
         thread.write(table + thread.number.to(S64) * size, result, size, SHARED)
         thread.barrier()
@@ -166,6 +171,7 @@ class _Body:
         return [concatenate([look_up(code) for code in split(codes, 1)]) for (codes,) in runs]
 
     def map(self) -> None:
+        """Each thread loads, computes and stores a few runs, which lie a block's width apart."""
         first = self.block * self.kernel.items_per_block + self.number
         items = [first + distance for distance in range(0, self.kernel.items_per_block, THREADS)]
         places = [self._locate(item.at_most(self.items - 1)) for item in items]
@@ -210,24 +216,27 @@ class _Body:
                 self._store([*outer, top + row, left + column], codes)
 
     def reduce(self, reduction: Reduction) -> None:
-        """A team's threads fold a row's runs in turn, then halve their totals in shared memory."""
-        thread, run, team = self.thread, self.kernel.run, self.kernel.team
-        item, member = self.block * self.kernel.items_per_block + self.number // team, self.number % team
+        """The threads of a row fold its runs in turn, then combine their totals pairwise in shared memory."""
+        thread, run, row_threads = self.thread, self.kernel.run, self.kernel.row_threads
+        item, member = (
+            self.block * self.kernel.items_per_block + self.number // row_threads,
+            self.number % row_threads,
+        )
         *outer, zero = self._locate(item.at_most(self.items - 1))
         totals, column = thread.variable(thread.constant(0, U32, run)), thread.variable(member * run)
         with thread.loop() as leave_if:
             leave_if(column.get() >= self.axes[-1].length)
             (codes,) = self._compute([self._load([*outer, column.get()])])
             totals.set(reduction(totals.get(), codes))
-            column.set(column.get() + team * run)
+            column.set(column.get() + row_threads * run)
         total = totals.get()
         while total.lanes > 1:
             total = reduction(*split(total, total.lanes // 2))
         own = thread.reserve_shared("totals", 4 * THREADS) + thread.number.to(S64) * 4
         thread.write(own, total, 4, SHARED)
-        for level in reversed(range(team.bit_length() - 1)):
+        for level in reversed(range(row_threads.bit_length() - 1)):
             thread.barrier()
-            with thread.when(member < 1 << level):
+            with thread.when(member < (1 << level)):
                 pair = (thread.read(own + distance, U32, 1, 4, SHARED) for distance in (0, 4 << level))
                 thread.write(own, reduction(*pair), 4, SHARED)
         with thread.when(member.equals(0) & (item < self.items)):

@@ -8,8 +8,8 @@ from softcann.kernels.gpu.threads import GLOBAL, Thread
 from softcann.kernels.vector import S64, U8, U32, U64, Type, Vector, concatenate, split
 
 
-class Access(NamedTuple):
-    """What is known of an operand while compiling."""
+class RunAccess(NamedTuple):
+    """How a kernel reaches one operand's runs, as far as that is known while compiling."""
 
     width_bits: int
     step: int | None  # between a run's elements: 1, 0, or None for a stride that is given at launch
@@ -19,6 +19,11 @@ class Access(NamedTuple):
     @property
     def is_packed(self) -> bool:
         return self.width_bits < 8
+
+    @property
+    def mask(self) -> int:
+        """The bits of one element."""
+        return (1 << self.width_bits) - 1
 
     @property
     def unit_bits(self) -> int:
@@ -41,26 +46,27 @@ def read_codes(
     per_word = word.bits // bits
     repeated = words.to(U32).shuffle([lane // per_word for lane in range(lanes)])
     shifts = thread.constants([lane % per_word * bits for lane in range(lanes)], U32)
-    return (repeated >> shifts & (1 << bits) - 1).to(Type("u", max(bits, 8)))
+    return ((repeated >> shifts) & ((1 << bits) - 1)).to(Type("u", max(bits, 8)))
 
 
 def write_codes(
     thread: Thread, address: Vector, codes: Vector, bits: int, alignment: int, space: int = GLOBAL
 ) -> None:
+    """The inverse of `read_codes`."""
     word = Type("u", min(bits * codes.lanes, 32))
     if bits >= 32 or bits == word.bits:
         words = codes.view(word)
     else:
         per_word, wide = word.bits // bits, codes.to(U32)
-        fields = (wide.shuffle(range(at, codes.lanes, per_word)) << at * bits for at in range(per_word))
+        fields = (wide.shuffle(range(at, codes.lanes, per_word)) << (at * bits) for at in range(per_word))
         words = functools.reduce(operator.or_, fields).to(word)
     thread.write(address, words, alignment, space)
 
 
-class Operand:
+class GpuOperand:
     """One tensor inside a kernel. Positions are signed distances from its first element."""
 
-    def __init__(self, thread: Thread, access: Access, first: Vector, second: Vector) -> None:
+    def __init__(self, thread: Thread, access: RunAccess, first: Vector, second: Vector) -> None:
         """The arguments are a byte's address and a bit in it, or the halves of an immediate value."""
         self._thread, self.access = thread, access
         self._first, self._second = first, second
@@ -80,7 +86,7 @@ class Operand:
             return split(halves.view(access.element), 1)[0]
         address, bit = self._address(position)
         code = read_codes(self._thread, address, access.element.bits, 1, access.alignment)
-        return code >> bit.splat(1) & (1 << access.width_bits) - 1 if access.is_packed else code
+        return (code >> bit.splat(1)) & access.mask if access.is_packed else code
 
     def load(self, position: Vector, stride: Vector, lanes: int) -> Vector:
         access = self.access
@@ -91,17 +97,17 @@ class Operand:
             return self._element(position).shuffle([0] * lanes)
         return concatenate([self._element(position + stride * lane) for lane in range(lanes)])
 
-    def store(self, position: Vector, codes: Vector, phase: Vector) -> None:
-        """Store a run of whole bytes; or one packed element, if it starts at bit `phase` of its byte.
+    def store(self, position: Vector, codes: Vector, start_bit: Vector) -> None:
+        """Store a run of whole bytes; or one packed element, if it starts at `start_bit` of its byte.
 
-        Elements that share a byte differ in phase. A launch writes one phase, so no two threads meet.
+        Elements that share a byte start at different bits. A launch has one, so no two threads meet.
         """
         thread, access = self._thread, self.access
         address, bit = self._address(position)
         if access.step == 1 or not access.is_packed:
             write_codes(thread, address, codes, access.width_bits, access.alignment)
             return
-        with thread.when(bit.equals(phase.to(U8))):
+        with thread.when(bit.equals(start_bit.to(U8))):
             shift = bit.splat(1)
-            kept = thread.read(address, U8, 1, 1) & ~(shift.like((1 << access.width_bits) - 1) << shift)
-            thread.write(address, kept | codes << shift, 1)
+            kept = thread.read(address, U8, 1, 1) & ~(shift.like(access.mask) << shift)
+            thread.write(address, kept | (codes << shift), 1)

@@ -21,14 +21,14 @@ Tabulate = Callable[..., bytes]
 def reciprocal(divisor: int, bits: int) -> tuple[int, int]:
     """The multiplier and the shift with which `divide` is exact for every number below 2^(bits - 1)."""
     shift = (divisor - 1).bit_length()
-    return (1 << bits - 1 + shift) // divisor + 1, shift
+    return (1 << (bits - 1 + shift)) // divisor + 1, shift
 
 
 def divide(number: Vector, multiplier: Vector, shift: Vector) -> Vector:
-    """A GPU has no instruction that divides integers, so the host supplies a `reciprocal`."""
+    """Divide by multiplying with a `reciprocal` from the host. A GPU has no integer division instruction."""
     bits = number.type.bits
     double = Type("u", 2 * bits)
-    return ((number << 1).to(double) * multiplier.to(double) >> bits).to(number.type) >> shift
+    return (((number << 1).to(double) * multiplier.to(double)) >> bits).to(number.type) >> shift
 
 
 def scalar(single: Vector) -> Vector:
@@ -56,7 +56,7 @@ def gather(table: Sequence[int], index: Vector) -> Vector:
 def encode_by_table(encode: Callable[..., Vector], value: Vector, bits: int, *parameters: Hashable) -> Vector:
     """`encode(value, *parameters)` in one look-up, where only so many leading bits of the F32 matter."""
     assert isinstance(value.emitter, Thread)
-    return gather(value.emitter.tabulate(encode, bits, *parameters), value.as_unsigned() >> 32 - bits)
+    return gather(value.emitter.tabulate(encode, bits, *parameters), value.as_unsigned() >> (32 - bits))
 
 
 class Thread(Function):
@@ -66,7 +66,7 @@ class Thread(Function):
         super().__init__(module, target, name, arguments)
         self.tabulate = tabulate
         self.llvm.calling_convention = "ptx_kernel"
-        self.number = self._special_register("tid.x") & THREADS - 1  # the mask tells LLVM the range
+        self.number = self._special_register("tid.x") & (THREADS - 1)  # the mask tells LLVM the range
         self.block = self._special_register("ctaid.x")
 
     def _special_register(self, name: str) -> Vector:
