@@ -203,8 +203,10 @@ class Plan:
         return {slot: shape for slot, shape in shapes.items() if slot < len(self.layouts)}
 
     def _overlaps(self, hazard: Hazard, frame: Sequence[int]) -> bool:
+        if not hazard.is_possible(frame):
+            return False
         written, read = (View(self.layouts[slot], frame[slot], None) for slot in hazard[:2])
-        return hazard.is_possible(frame) and written.overlaps(read)
+        return written.overlaps(read)
 
     def _copied(self, layout: Layout, address: int) -> tuple[object, int]:
         """A private copy of a slot with the same strides, so that the same kernels read it."""
