@@ -5,8 +5,8 @@ Products have a benchmark of their own, `benchmarks.products`.
 """
 
 import argparse
+import csv
 import itertools
-import json
 import re
 import statistics
 from collections import defaultdict
@@ -184,11 +184,21 @@ def summary(rows):
         print(f"| {family} | {len(chosen)} | {' | '.join(means)} | {min(ratios):.2f} | {holding} |")
 
 
+def save(rows, path):
+    timed = "softcann", "PyTorch", "JAX", "copy"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["family", "case", "shape", "dtype", *(f"{name.lower()}_us" for name in timed)])
+        for row in rows:
+            times = (f"{row[name] * 1e6:.6g}" if name in row else "" for name in timed)
+            writer.writerow([row["family"], row["name"], row["shape"], row["dtype"], *times])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", type=re.compile, default="", metavar="REGEX", help="only the matching cases")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save each case's seconds, one to a line")
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="save each case's times")
     options = parser.parse_args()
     print(machine.describe())
     rows = []
@@ -202,8 +212,8 @@ def main():
             rounded = {name: float(f"{each:.3g}") for name, each in (seconds | {"ratio": ratio}).items()}
             rows.append({"family": case.family, "name": case.name, "shape": shape, "dtype": dtype} | rounded)
     summary(rows)
-    if options.json:
-        options.json.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    if options.csv:
+        save(rows, options.csv)
 
 
 if __name__ == "__main__":
