@@ -55,7 +55,7 @@ def test_random_layouts_of_staged_transposes(memory, loops, threads, operation):
             strided(operation.target, [rows, columns], [out_pitch, 1]).moved(pick(random, [0, 1, 7])),
             misalignments=(0, pick(random, [0, 0, 1, 16, 63])),
         )
-    assert any(loop.stage and loop.streams for loop in loops)
+    assert any(loop.staging and loop.streams for loop in loops)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_transposes_with_crowded_pitches(memory, monkeypatch, loops, threads, op
         source = strided(operation.source, shape, [1, pick(random, [1024, -1024, 301])])
         out = strided(operation.target, shape, [1024, 1]).moved(pick(random, [0, 1, 7]))
         memory.check_layout(operation, source, out, misalignments=(0, pick(random, [0, 1, 63])))
-    assert all(loop.stage and not loop.streams for loop in loops)
+    assert all(loop.staging and not loop.streams for loop in loops)
 
 
 @pytest.mark.parametrize("misalignment", [0, 2, 32])

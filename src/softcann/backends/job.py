@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from softcann.kernels.expression import Expression, Reduction, inputs_of
-from softcann.kernels.sweeps import Fold, Write
+from softcann.kernels.sweeps import FoldStep, WriteStep
 from softcann.views import Layout
 
 
@@ -97,15 +97,15 @@ class IndexedAxis(NamedTuple):
 class SweepJob(NamedTuple):
     """Steps along the `swept` axes; see `kernels.sweeps`. Every layout has the shape that is iterated."""
 
-    steps: tuple[Fold | Write, ...]
+    steps: tuple[FoldStep | WriteStep, ...]
     layouts: tuple[Layout, ...]
     swept: tuple[int, ...]
     indexed: tuple[tuple[IndexedAxis, ...], ...]  # for each operand
     positions: frozenset[int]  # operands that stand for their own positions
 
     @property
-    def writes(self) -> list[Write]:
-        return [step for step in self.steps if isinstance(step, Write)]
+    def writes(self) -> list[WriteStep]:
+        return [step for step in self.steps if isinstance(step, WriteStep)]
 
     def runs_in_place(self, output: int, source: int) -> bool:
         is_index = any(axis.indices == source for axes in self.indexed for axis in axes)

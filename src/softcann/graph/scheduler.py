@@ -330,10 +330,13 @@ class _Scheduler:
             swept = [*range(value.ndim)]
         operands = _Operands([destination])
         expression = renumber(value.expression, tuple(map(operands.number, loads)))
-        self._add_sweep([sweeps.Write(0, expression)], operands, tuple(swept))
+        self._add_sweep([sweeps.WriteStep(0, expression)], operands, tuple(swept))
 
     def _add_sweep(
-        self, steps: Sequence[sweeps.Fold | sweeps.Write], operands: "_Operands", swept: tuple[int, ...]
+        self,
+        steps: Sequence[sweeps.FoldStep | sweeps.WriteStep],
+        operands: "_Operands",
+        swept: tuple[int, ...],
     ) -> None:
         loads = list(operands.numbers)
         indexed = tuple(
@@ -409,14 +412,14 @@ class _Scheduler:
             numbers = (results[each] if isinstance(each, Fold) else operands.numbers[each] for each in found)
             return renumber(value.expression, tuple(numbers))
 
-        def step(fold: Fold) -> sweeps.Fold:
+        def step(fold: Fold) -> sweeps.FoldStep:
             expression = lowered(fold.value, folds[fold])
-            return sweeps.Fold(results[fold], expression, fold.combine, fold.identity, fold.is_blocked)
+            return sweeps.FoldStep(results[fold], expression, fold.combine, fold.identity, fold.is_blocked)
 
-        steps: list[sweeps.Fold | sweeps.Write] = [step(fold) for fold in folds if not fold.is_scan]
+        steps: list[sweeps.FoldStep | sweeps.WriteStep] = [step(fold) for fold in folds if not fold.is_scan]
         for number, ((value, _, is_per_line), found) in enumerate(zip(spread, written, strict=True)):
             scans = tuple(step(each) for each in found if isinstance(each, Fold) and each.is_scan)
-            steps.append(sweeps.Write(number, lowered(value, found), is_per_line, scans))
+            steps.append(sweeps.WriteStep(number, lowered(value, found), is_per_line, scans))
         self._add_sweep(steps, operands, lines.axes)
 
 

@@ -21,7 +21,7 @@ def to_integral(code: Vector, dtype: DType, direction: str) -> Vector:
     is_nan = (
         value.is_nan()
         if dtype.bits > 16
-        else (code & dtype.sign_mask - 1).as_signed() > dtype.largest_code + 1
+        else (code & (dtype.sign_mask - 1)).as_signed() > dtype.largest_code + 1
     )
     return where(is_nan, code | floats.nan_code(dtype), result)
 
@@ -40,7 +40,7 @@ def _to_integral_by_addition(value: Vector, direction: str) -> Vector:
 
 
 def low_bits(code: Vector, bits: int) -> Vector:
-    return code & (1 << bits) - 1
+    return code & ((1 << bits) - 1)
 
 
 def widen(code: Vector, dtype: DType) -> Vector:

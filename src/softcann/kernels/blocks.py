@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from softcann.kernels.function import Function
-from softcann.kernels.tiles import Access
+from softcann.kernels.tiles import TileAccess
 from softcann.kernels.vector import Vector, where
 
 ROW, COLUMN = 0, 1
@@ -66,11 +66,11 @@ class Block:
     def _operand_word(self, operand: int, index: int) -> Vector:
         return self._function.word(self._schedule, _OPERANDS + operand * (1 + self._rank) + index)
 
-    def stride(self, operand: int, axis: int, access: Access, known: int | None = None) -> Vector:
+    def stride(self, operand: int, axis: int, access: TileAccess, known: int | None = None) -> Vector:
         """An operand's stride in its own unit; a constant if it is `known`, in elements."""
         if known is None:
             return self._operand_word(operand, 1 + axis)
-        return self._function.constant(known * access.width_bits // access.unit_bits)
+        return self._function.constant(known * access.width_bits // access.position_bits)
 
 
 @contextmanager

@@ -90,7 +90,7 @@ def _is_quicker_by_table(processor: Target, source: DType, target: DType) -> boo
     if source.kind is not Kind.FLOAT and target.kind is not Kind.FLOAT:
         return False
     # Each byte of an entry has its own shuffles, and a short reach takes many. Integers convert cheaply.
-    is_short = 1 << source.bits <= 2 * processor.shuffle_entries
+    is_short = (1 << source.bits) <= 2 * processor.shuffle_entries
     if source.kind is Kind.FLOAT:
         return is_short or target.bits <= 16 or source.encoding is Encoding.TAPERED
     return target.bits <= (16 if is_short else 8)
@@ -101,7 +101,7 @@ def _compute(code: Vector, source: DType, target: DType, saturate: bool) -> Vect
         has_negative_zero = source.kind is Kind.FLOAT and source.encoding is Encoding.FIXED
         if source.encoding is Encoding.EXPONENT:
             return code.like(1)
-        return (code & source.sign_mask - 1 if has_negative_zero else code).differs(0).to(U8)
+        return (code & (source.sign_mask - 1) if has_negative_zero else code).differs(0).to(U8)
     return _encode(_decode(code, source), source, target, saturate)
 
 

@@ -20,7 +20,7 @@ def nan_code(dtype: DType) -> int:
 
 def clamp_infinities(code: Vector, dtype: DType) -> Vector:
     """Step from an infinity down to the largest finite value, leaving all other codes alone."""
-    return where((code & dtype.sign_mask - 1).equals(dtype.largest_code + 1), code - 1, code)
+    return where((code & (dtype.sign_mask - 1)).equals(dtype.largest_code + 1), code - 1, code)
 
 
 def decode(code: Vector, dtype: DType) -> Vector:
@@ -28,29 +28,29 @@ def decode(code: Vector, dtype: DType) -> Vector:
     if dtype.bits >= 32:
         return code.as_float()
     if dtype.encoding is Encoding.EXPONENT:
-        bits = (code.to(U32) << _MANTISSA_BITS).at_least(1 << _MANTISSA_BITS - 1)  # 2^-127 is subnormal
+        bits = (code.to(U32) << _MANTISSA_BITS).at_least(1 << (_MANTISSA_BITS - 1))  # 2^-127 is subnormal
         return where(bits.equals(_INFINITY), _MAGNITUDE, bits).as_float()
     if dtype.exponent_bits == float32.exponent_bits:
-        return (code.to(U32) << 32 - dtype.bits).as_float()
+        return (code.to(U32) << (32 - dtype.bits)).as_float()
     if code.emitter.target.converts_float16:
         return _decode_as_float16(code, dtype)
     wide = code.to(U32)
-    magnitude = wide & dtype.sign_mask - 1
-    normal = (magnitude << _MANTISSA_BITS - dtype.mantissa_bits) + _rebias(dtype)
+    magnitude = wide & (dtype.sign_mask - 1)
+    normal = (magnitude << (_MANTISSA_BITS - dtype.mantissa_bits)) + _rebias(dtype)
     subnormal = magnitude.as_signed().to(F32) * 2.0 ** (1 - dtype.bias - dtype.mantissa_bits)
-    bits = where(magnitude < 1 << dtype.mantissa_bits, subnormal.as_unsigned(), normal)
+    bits = where(magnitude < (1 << dtype.mantissa_bits), subnormal.as_unsigned(), normal)
     if dtype.has_nan:
         bits = where(magnitude > dtype.largest_code, bits | _INFINITY, bits)
-    return (bits | (wide ^ magnitude) << 32 - dtype.bits).as_float()
+    return (bits | ((wide ^ magnitude) << (32 - dtype.bits))).as_float()
 
 
 def _decode_as_float16(code: Vector, dtype: DType) -> Vector:
     """With its fields moved to float16's places, a code is its value times a power of two."""
-    half = code.to(U16) << 16 - dtype.bits
+    half = code.to(U16) << (16 - dtype.bits)
     if spare := float16.exponent_bits - dtype.exponent_bits:
-        half = (half.view(S16) >> spare).view(U16) & (0x8000 | 0x7FFF >> spare)
+        half = (half.view(S16) >> spare).view(U16) & (0x8000 | (0x7FFF >> spare))
         if dtype.has_nan:
-            half = where((code & dtype.sign_mask - 1) > dtype.largest_code, 0x7FFF, half)
+            half = where((code & (dtype.sign_mask - 1)) > dtype.largest_code, 0x7FFF, half)
     value = half.view(F16).to(F32)
     # The fence stops LLVM from moving later arithmetic into float16, which it would run lane by lane.
     return value * 2.0 ** (float16.bias - dtype.bias) if spare else value.fenced()
@@ -79,7 +79,7 @@ def encode(value: Vector, dtype: DType, saturate: bool, may_be_nan: bool) -> Vec
 def _is_nan(code: Vector, dtype: DType) -> Vector:
     if dtype is float32:
         return code.as_float().is_nan()
-    return code & dtype.sign_mask - 1 > dtype.largest_code + 1
+    return (code & (dtype.sign_mask - 1)) > dtype.largest_code + 1
 
 
 def shares_exponent(source: DType, target: DType) -> bool:
@@ -96,7 +96,7 @@ def resize_mantissa(code: Vector, source: DType, target: DType, saturate: bool, 
     is_nan = _is_nan(code, wide)
     if wide is source:
         # Adding just under half a step, and one more if the kept bits are odd, carries exactly when due.
-        code = code + (step // 2 - 1) + (code // step & 1)
+        code = code + (step // 2 - 1) + ((code // step) & 1)
     if may_be_nan:
         code = where(is_nan, nan_code(wide), code)
     code = code.high_half() if wide is source else code
@@ -117,14 +117,14 @@ def _encode_by_addition(value: Vector, dtype: DType, saturate: bool, may_be_nan:
     least_normal = _rebias(dtype) + (1 << _MANTISSA_BITS)
     bits = value.as_unsigned()
     magnitude = (bits & _MAGNITUDE).as_signed()
-    clamped = magnitude.at_most((dtype.largest_code + overflows << dropped) + _rebias(dtype))
+    clamped = magnitude.at_most(((dtype.largest_code + overflows) << dropped) + _rebias(dtype))
     exponent = (clamped & _INFINITY).at_least(least_normal)
     # The addend's low bits cancel the exponent's bias in the narrow code. They are even, so ties are unmoved.
     addend = exponent + ((dropped << _MANTISSA_BITS) + (-(least_normal >> dropped) & 0xFFFF))
     code = (clamped.as_float() + addend.as_float()).as_unsigned() + (exponent >> dropped)
-    code = code & dtype.sign_mask - 1 | bits >> 32 - dtype.bits & dtype.sign_mask
+    code = (code & (dtype.sign_mask - 1)) | ((bits >> (32 - dtype.bits)) & dtype.sign_mask)
     if overflows and not dtype.has_infinity:
-        last_tie = (2 * dtype.largest_code + 1 << dropped - 1) + _rebias(dtype)
+        last_tie = ((2 * dtype.largest_code + 1) << (dropped - 1)) + _rebias(dtype)
         code = where(magnitude > last_tie, nan_code(dtype), code)
     elif may_be_nan:
         code = where(value.is_nan(), nan_code(dtype), code)
@@ -132,13 +132,13 @@ def _encode_by_addition(value: Vector, dtype: DType, saturate: bool, may_be_nan:
 
 
 def _rebias(dtype: DType) -> int:
-    return float32.bias - dtype.bias << _MANTISSA_BITS
+    return (float32.bias - dtype.bias) << _MANTISSA_BITS
 
 
 def round_to_odd(bits: Vector, dropped: int) -> Vector:
     """Clear the low bits, and set the next one if any was set. Rounding further then rounds once."""
     low = (1 << dropped) - 1
-    return ((bits & low) + low | bits) & ~low
+    return (((bits & low) + low) | bits) & ~low
 
 
 def narrow(value: Vector) -> Vector:

@@ -21,12 +21,12 @@ def encode(value: Vector, dtype: DType, saturate: bool) -> Vector:
     if saturate:
         lowest, highest = dtype.integer_range
         is_signed = value.type.kind == "s"
-        if highest < (1 << value.type.bits - is_signed) - 1:
+        if highest < (1 << (value.type.bits - is_signed)) - 1:
             value = value.at_most(highest)
-        if is_signed and lowest > -(1 << value.type.bits - 1):
+        if is_signed and lowest > -(1 << (value.type.bits - 1)):
             value = value.at_least(lowest)
     code = value.to(code_type(dtype))
-    return code & (1 << dtype.bits) - 1 if dtype.bits < 8 else code
+    return code & ((1 << dtype.bits) - 1) if dtype.bits < 8 else code
 
 
 def to_float(value: Vector, dtype: DType) -> Vector:
@@ -48,7 +48,7 @@ def to_float(value: Vector, dtype: DType) -> Vector:
 def _drop_to_odd(value: Vector, precision: int) -> Vector:
     """Make an integer fit `precision` bits, keeping a sticky bit where it has more."""
     bits = value.as_unsigned()
-    fits = bits + (1 << precision) < 2 << precision if value.type.kind == "s" else bits < 1 << precision
+    fits = bits + (1 << precision) < (2 << precision) if value.type.kind == "s" else bits < (1 << precision)
     return where(fits, value, round_to_odd(value, value.type.bits - precision))
 
 
@@ -58,8 +58,8 @@ def _to_float64(value: Vector) -> Vector:
     # Each half becomes the mantissa of a float64, so that only the final sum rounds.
     shift = 1 << 63 if value.type.kind == "s" else 0
     bits = value.as_unsigned() ^ shift
-    high = (bits >> 32 | 1023 + 84 << 52).as_float() - float(2**84 + 2**52 + shift)
-    return high + (bits & 0xFFFFFFFF | 1023 + 52 << 52).as_float()
+    high = ((bits >> 32) | ((1023 + 84) << 52)).as_float() - float(2**84 + 2**52 + shift)
+    return high + ((bits & 0xFFFFFFFF) | ((1023 + 52) << 52)).as_float()
 
 
 def from_float(value: Vector, source: DType, target: DType, saturate: bool) -> Vector:
@@ -97,8 +97,8 @@ def _truncate_by_shifts(value: Vector, dtype: DType) -> Vector:
     lowest, highest = dtype.integer_range
     wide = value.to(F64)
     bits = wide.as_unsigned()
-    shift = bits.like(1023 + 63) - (bits >> 52 & 0x7FF)
-    magnitude = where(shift < 64, (bits << 11 | 1 << 63) >> shift, 0)
+    shift = bits.like(1023 + 63) - ((bits >> 52) & 0x7FF)
+    magnitude = where(shift < 64, ((bits << 11) | (1 << 63)) >> shift, 0)
     negated = magnitude.like(0) - magnitude if lowest else magnitude.like(0)
     integer = where(bits.as_signed() < 0, negated, magnitude)
     integer = where(wide >= math.ldexp(1, highest.bit_length()), highest, integer)

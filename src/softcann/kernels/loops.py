@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from softcann.kernels.blocks import COLUMN, ROW, Block, tile_steps
 from softcann.kernels.expression import Expression, evaluate
 from softcann.kernels.function import Function, new_module, replaced_when
-from softcann.kernels.staging import Stage
+from softcann.kernels.staging import StagingBuffer
 from softcann.kernels.target import LINE_BYTES, Target
-from softcann.kernels.tiles import Access, Tile
+from softcann.kernels.tiles import Tile, TileAccess
 from softcann.kernels.vector import BOOL, S32, Operand, Vector, split, where
 
 
@@ -24,14 +24,14 @@ class Loop(NamedTuple):
     """Everything that a kernel's code depends on. Sizes and most strides arrive in a `Schedule`."""
 
     expression: Expression
-    accesses: tuple[Access, ...]  # the output's, then the inputs'
+    accesses: tuple[TileAccess, ...]  # the output's, then the inputs'
     tile: tuple[int, ...]  # rows, columns, and any short axes that it holds whole
     order: tuple[int, ...]  # of the tile's axes within vectors, slowest first
     lanes: int
     writes_once: bool = False  # an input may be the output, so overlapping tiles keep what is written
     aligns: bool = False  # rows are long enough to gain from storing whole cache lines
     streams: bool = False  # stores that are aligned go past the cache
-    stage: tuple[int, int] | None = None  # the rows and the bytes a row of a `Stage` that blocks pass through
+    staging: tuple[int, int] | None = None  # the rows, and bytes a row, of any `StagingBuffer`
     prefetch_bytes: int = 0  # how far ahead of each access to start fetching, for data beyond the cache
 
     def build(self, target: Target, name: str) -> Any:
@@ -67,8 +67,8 @@ class _LoopBody:
         return tile_steps(self.function, self.lengths[side] + beyond, self.loop.tile[side], first_step)
 
     def emit(self) -> None:
-        if self.loop.stage:
-            self._write_through(Stage(self.function, *self.loop.stage, self.loop.streams))
+        if self.loop.staging:
+            self._write_through(StagingBuffer(self.function, *self.loop.staging, self.loop.streams))
         else:
             self._write_rows()
         self.function.finish()
@@ -146,7 +146,7 @@ class _LoopBody:
                 self._prefetch(places)
                 output.store(places, values)
 
-    def _write_through(self, stage: Stage) -> None:
+    def _write_through(self, stage: StagingBuffer) -> None:
         """Fill the stage along the input's lines, and then empty it along the output's."""
         function, output, (row_stride, element_bytes) = self.function, self.tiles[0], self.strides[0]
         strides = row_stride.like(stage.pitch_bytes), element_bytes
@@ -171,9 +171,9 @@ class _LoopBody:
             )
 
     def _may_stream(self, addresses: Sequence[Vector], register: Vector) -> Vector:
-        is_aligned = (reduce(operator.or_, addresses) & register.lanes * register.type.bits // 8 - 1).equals(
-            0
-        )
+        is_aligned = (
+            reduce(operator.or_, addresses) & (register.lanes * register.type.bits // 8 - 1)
+        ).equals(0)
         output, *inputs = (base + origin for base, origin in zip(self.bases, self.origins, strict=True))
         # In place, the lines are in the cache already.
         return reduce(operator.and_, (output.differs(other) for other in inputs), is_aligned)
@@ -188,7 +188,7 @@ class _LoopBody:
         line_bits = math.gcd(8 * LINE_BYTES, columns * column_bits)
         # Solve overlap * column_bits = address in bits, modulo a line, where the odd factor has an inverse.
         even = math.gcd(column_bits, line_bits)
-        address_bits = self.bases[0] * 8 + start * output.unit_bits
+        address_bits = self.bases[0] * 8 + start * output.position_bits
         overlap = (address_bits // even * pow(column_bits // even, -1, line_bits // even)) % (
             line_bits // even
         )

@@ -28,5 +28,5 @@ def unit_interval(bits: Vector, dtype: DType) -> Vector:
     """The code of a multiple of the dtype's epsilon / 2 in [0, 1), from the lowest of 64 random bits."""
     precision = dtype.mantissa_bits + 1
     unsigned, signed = (U32, S32) if dtype.bits == 32 else (U64, S64)
-    whole = (bits.to(unsigned) & (1 << precision) - 1).view(signed).to(Type("f", dtype.bits))
+    whole = (bits.to(unsigned) & ((1 << precision) - 1)).view(signed).to(Type("f", dtype.bits))
     return (whole * 2.0**-precision).as_unsigned()

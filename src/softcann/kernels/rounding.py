@@ -82,7 +82,7 @@ def _hybrid_rounds_up(near: _Neighbours, source: DType, is_half_way: Vector) -> 
         | (near.exponent >= _HIFLOAT8_GREATEST_EXPONENT)
         | (near.exponent < _HIFLOAT8_LEAST_EXPONENT - 1)
     )
-    return where(is_nearest, is_half_way, near.fraction >> (float32.bits - compared_bits) >= threshold)
+    return where(is_nearest, is_half_way, (near.fraction >> (float32.bits - compared_bits)) >= threshold)
 
 
 def _signed(magnitude: Vector, near: _Neighbours, code: Vector, wide: DType) -> Vector:
@@ -108,7 +108,7 @@ def stochastic(code: Vector, random: Vector, wide: DType, target: DType) -> Vect
     """Away from zero if the lowest 32 random bits, as a fraction, are less than the way there."""
     near = _Neighbours(code, wide, target)
     threshold = (random & ((1 << _RANDOM_BITS) - 1)).to(code.type)
-    is_up = threshold < near.fraction >> (wide.bits - _RANDOM_BITS)
+    is_up = threshold < (near.fraction >> (wide.bits - _RANDOM_BITS))
     return _signed(where(is_up, near.above, near.below), near, code, wide)
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from softcann.kernels.blocks import ROW
 from softcann.kernels.expression import Apply, Expression, applications_in, inputs_of, precompute
 from softcann.kernels.function import Function, new_module
-from softcann.kernels.sweeps import Fold, Parts, Sweep, SweepBody
+from softcann.kernels.sweeps import FoldStep, Parts, Sweep, SweepBody
 from softcann.kernels.target import Target
 from softcann.kernels.vector import Vector
 
@@ -49,7 +49,7 @@ class _ByLine:
         return self.function.load(self.address + line * (lane.bits // 8), lane).splat(self.vector.lanes)
 
 
-def _combine_lanes(fold: Fold, vectors: list[Vector]) -> Vector:
+def _combine_lanes(fold: FoldStep, vectors: list[Vector]) -> Vector:
     """Lane i of the result combines the lanes of `vectors[i]`, in the order that a plain sweep does."""
     lanes = len(vectors)
     while len(vectors) > 1:
@@ -72,24 +72,26 @@ class _GroupBody(SweepBody):
 
     def emit(self) -> None:
         function, lanes, rows = self.function, self.sweep.lanes, self.block.lengths[ROW]
-        partials = {step.result: self._partials(step) for step in self.sweep.steps if isinstance(step, Fold)}
+        partials = {
+            step.result: self._partials(step) for step in self.sweep.steps if isinstance(step, FoldStep)
+        }
         with function.count(0, (rows + (lanes - 1)) // lanes) as group:
             self.starts = self._moved(self.block.origins, ROW, group * lanes)
             self.count = (rows - group * lanes).at_most(lanes)
             for step in self.sweep.steps:
                 with self._each_line(step.expression) as (line, starts, fixed):
-                    if isinstance(step, Fold):
+                    if isinstance(step, FoldStep):
                         (total,) = self._lane_totals(step, starts, fixed)
                         function.store(self._place(step, partials[step.result], line), total)
                     else:
                         self._run_write(step, starts, fixed, function.constant(0))
-                if isinstance(step, Fold):
+                if isinstance(step, FoldStep):
                     places = (self._place(step, partials[step.result], line) for line in range(lanes))
                     totals = [function.load(place, step.identity.type, lanes) for place in places]
                     self.results[step.result] = _ByLine(function, _combine_lanes(step, totals))
         function.finish()
 
-    def _partials(self, fold: Fold) -> Vector:
+    def _partials(self, fold: FoldStep) -> Vector:
         """Room for a vector from each line. It starts with the identity, as a group may not fill it."""
         lanes = self.sweep.lanes
         room = self.function.reserve_lines(lanes * lanes * fold.identity.type.bits // 8)
@@ -97,7 +99,7 @@ class _GroupBody(SweepBody):
             self.function.store(self._place(fold, room, line), self._identity(fold))
         return room
 
-    def _place(self, fold: Fold, room: Vector, line: Vector | int) -> Vector:
+    def _place(self, fold: FoldStep, room: Vector, line: Vector | int) -> Vector:
         return room + line * (self.sweep.lanes * fold.identity.type.bits // 8)
 
     @contextmanager

@@ -10,7 +10,7 @@ from softcann.kernels.target import LINE_BYTES
 from softcann.kernels.vector import U8, Vector, where
 
 
-class Stage:
+class StagingBuffer:
     """Room for `rows` rows of a block that is `block_bytes` wide. The last block may be twice that."""
 
     def __init__(self, function: Function, rows: int, block_bytes: int, streams: bool) -> None:
@@ -39,14 +39,14 @@ class Stage:
         with function.count(first_row, self.rows) as row:
             source, target = self.address + row * self.pitch_bytes, output + row * stride_bytes
             last_start = size_bytes - LINE_BYTES
-            skipped = row.like(0) - target & LINE_BYTES - 1
+            skipped = (row.like(0) - target) & (LINE_BYTES - 1)
             lines = (where(is_last, size_bytes, size_bytes + (LINE_BYTES - 1)) - skipped) // LINE_BYTES
             with function.when(is_first & skipped.differs(0)):
                 self._copy_line(target, source, streaming=False)
             with function.count(0, lines) as line:
                 at = skipped + line * LINE_BYTES
                 self._copy_line(target + at, source + at, streaming=self._streams)
-            with function.when(is_last & (target + size_bytes & LINE_BYTES - 1).differs(0)):
+            with function.when(is_last & ((target + size_bytes) & (LINE_BYTES - 1)).differs(0)):
                 self._copy_line(target + last_start, source + last_start, streaming=False)
 
     def _copy_line(self, target: Vector, source: Vector, streaming: bool) -> None:

@@ -26,7 +26,7 @@ from softcann.kernels.expression import (
 )
 from softcann.kernels.function import WORD_BYTES, Function, Variable, new_module, replaced_when
 from softcann.kernels.target import LINE_BYTES, Target
-from softcann.kernels.tiles import Access, Tile
+from softcann.kernels.tiles import Tile, TileAccess
 from softcann.kernels.vector import S32, S64, Type, Vector, concatenate, split, where
 
 _SWEPT = 2  # the first swept axis of a block, after its rows and columns
@@ -36,7 +36,7 @@ _BLOCK_STEPS = 32  # values that a lane adds up before the total moves on, which
 Parts: TypeAlias = list[Vector]  # a tile's elements
 
 
-class Fold(NamedTuple):
+class FoldStep(NamedTuple):
     """Combine an expression's values along each line. Later steps read the result as `Input(result)`."""
 
     result: int
@@ -46,19 +46,19 @@ class Fold(NamedTuple):
     is_blocked: bool = False  # `combine` rounds, so it is applied in blocks
 
 
-class Write(NamedTuple):
+class WriteStep(NamedTuple):
     """Store an expression into an operand. It may read the running values of some scans."""
 
     output: int
     expression: Expression
     is_per_line: bool = False  # one value a line, from the results of folds
-    scans: tuple[Fold, ...] = ()
+    scans: tuple[FoldStep, ...] = ()
 
 
-class Operand(NamedTuple):
+class SweepOperand(NamedTuple):
     """What is known of an operand while compiling. `Input(i)` reads operand i."""
 
-    access: Access  # along the tile
+    access: TileAccess  # along the tile
     is_fixed: bool  # the same all along a line
     is_position: bool = False  # it has no memory: its values are its positions, in elements
     indices: tuple[int, ...] = ()  # operands that hold indices into further axes of this one
@@ -70,8 +70,8 @@ class Sweep(NamedTuple):
     Its words are the swept lengths, a stride and a length for each index of each operand, and a `Schedule`.
     """
 
-    steps: tuple[Fold | Write, ...]
-    operands: tuple[Operand, ...]
+    steps: tuple[FoldStep | WriteStep, ...]
+    operands: tuple[SweepOperand, ...]
     swept_axes: int
     is_along_line: bool  # tiles lie along the last swept axis, not along the columns
     extent: int
@@ -150,12 +150,14 @@ class SweepBody:
         # What is the same all along a line, by the number of the input that reads it.
         fixed: dict[int, Parts] = {}
         for step in self.sweep.steps:
-            if isinstance(step, Fold):
+            if isinstance(step, FoldStep):
                 fixed[step.result] = self._fold(step, starts, fixed)
             else:
                 self._run_write(step, starts, fixed, lines_done)
 
-    def _run_write(self, write: Write, starts: list[Vector], fixed: dict[int, Parts], done: Vector) -> None:
+    def _run_write(
+        self, write: WriteStep, starts: list[Vector], fixed: dict[int, Parts], done: Vector
+    ) -> None:
         if write.is_per_line:
             self._store(write.output, starts, self._compute(write.expression, starts, fixed), done)
         else:
@@ -302,13 +304,13 @@ class SweepBody:
 
     # Steps
 
-    def _identity(self, fold: Fold) -> Vector:
+    def _identity(self, fold: FoldStep) -> Vector:
         return self.function.constant(fold.identity.code, fold.identity.type, self.sweep.lanes)
 
-    def _totals(self, fold: Fold) -> list[Variable]:
+    def _totals(self, fold: FoldStep) -> list[Variable]:
         return [self.function.variable(self._identity(fold)) for _ in range(self.parts)]
 
-    def _new_only(self, fold: Fold, values: Parts, done: Vector | None) -> Parts:
+    def _new_only(self, fold: FoldStep, values: Parts, done: Vector | None) -> Parts:
         """The values, with the identity in place of those that an earlier tile has counted."""
         if done is None or self.sweep.extent == 1:
             return values
@@ -316,7 +318,7 @@ class SweepBody:
             masked[:] = map(where, self._is_new(done), values, [self._identity(fold)] * self.parts)
         return masked
 
-    def _lane_totals(self, fold: Fold, starts: list[Vector], fixed: dict[int, Parts]) -> Parts:
+    def _lane_totals(self, fold: FoldStep, starts: list[Vector], fixed: dict[int, Parts]) -> Parts:
         """A fold's result in each lane. Where tiles lie along the line, they are merged into one vector."""
         function, hoisted = self.function, self._hoist(fold.expression, starts, fixed)
         totals, finished, count = self._totals(fold), self._totals(fold), function.variable(0)
@@ -342,7 +344,7 @@ class SweepBody:
             results = [*map(fold.combine, results[::2], results[1::2])]
         return results
 
-    def _fold(self, fold: Fold, starts: list[Vector], fixed: dict[int, Parts]) -> Parts:
+    def _fold(self, fold: FoldStep, starts: list[Vector], fixed: dict[int, Parts]) -> Parts:
         results = self._lane_totals(fold, starts, fixed)
         if not self.sweep.is_along_line:
             return results
@@ -351,7 +353,9 @@ class SweepBody:
             result = fold.combine(*split(result, result.lanes // 2))
         return [result.shuffle([0] * self.sweep.lanes)] * self.parts
 
-    def _write(self, write: Write, starts: list[Vector], fixed: dict[int, Parts], lines_done: Vector) -> None:
+    def _write(
+        self, write: WriteStep, starts: list[Vector], fixed: dict[int, Parts], lines_done: Vector
+    ) -> None:
         hoisted = self._hoist(write.expression, starts, fixed)
         scans = [
             (scan, self._totals(scan), self._hoist(scan.expression, starts, fixed)) for scan in write.scans
@@ -366,7 +370,7 @@ class SweepBody:
             values = self._compute(write.expression, positions, given, hoisted)
             self._store(write.output, positions, values, lines_done if done is None else done)
 
-    def _scan(self, scan: Fold, totals: list[Variable], values: Parts) -> Parts:
+    def _scan(self, scan: FoldStep, totals: list[Variable], values: Parts) -> Parts:
         """The running values at a tile."""
         lanes, running = self.sweep.lanes, []
         for total, value in zip(totals, values, strict=True):

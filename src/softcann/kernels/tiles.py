@@ -15,12 +15,12 @@ from softcann.kernels.target import LINE_BYTES
 from softcann.kernels.vector import BOOL, U8, U16, Type, Vector, concatenate, split, where
 
 
-class Access(NamedTuple):
+class TileAccess(NamedTuple):
     """What is known of an operand while compiling."""
 
     width_bits: int
     strides: tuple[int | None, ...]  # in elements along each axis of the tile, or None if given at launch
-    phase: int = 0  # every packed window starts this many elements into a byte
+    skipped: int = 0  # every packed window starts this many elements into a byte
     is_shifted: bool = False  # or else at any bit, known only at launch
 
     @property
@@ -28,7 +28,7 @@ class Access(NamedTuple):
         return self.width_bits < 8
 
     @property
-    def unit_bits(self) -> int:
+    def position_bits(self) -> int:
         """What positions and strides count at run time."""
         return 1 if self.is_packed else 8
 
@@ -45,7 +45,7 @@ class Tile:
     """The elements of a tile, in `order` of its axes from slowest to fastest, as vectors of `lanes`."""
 
     def __init__(
-        self, function: Function, access: Access, shape: Sequence[int], order: Sequence[int], lanes: int
+        self, function: Function, access: TileAccess, shape: Sequence[int], order: Sequence[int], lanes: int
     ) -> None:
         self._function = function
         self._access = access
@@ -58,7 +58,7 @@ class Tile:
         for ordered in itertools.product(*(range(shape[axis]) for axis in order)):
             axes = [(ordered[order.index(axis)], stride) for axis, stride in enumerate(access.strides)]
             window = tuple(index * (stride is None) for index, stride in axes)
-            offset = access.phase + sum(index * (stride or 0) for index, stride in axes)
+            offset = access.skipped + sum(index * (stride or 0) for index, stride in axes)
             self._places += [(window, offset * words + word) for word in range(words)]
         self._native_lanes = function.target.vector_bits // self._word.bits
         self._registers = list(self._cover())
@@ -70,7 +70,7 @@ class Tile:
         for window, places in windows.items():
             per_byte = max(8 // self._word_bits, 1) if len(places) > 1 and not self._access.is_shifted else 1
             low, high = min(places) // per_byte * per_byte, (max(places) // per_byte + 1) * per_byte
-            length = min(self._native_lanes, 1 << (high - low).bit_length() - 1)
+            length = min(self._native_lanes, 1 << ((high - low).bit_length() - 1))
             covered = low
             for offset in sorted(places):
                 if offset >= covered:
@@ -110,7 +110,7 @@ class Tile:
         for register in self._registers:
             start, bits = start_of(register.window), register.start * self._word_bits
             if is_shifted:
-                yield base + (start + bits >> 3), start + bits & 7
+                yield base + ((start + bits) >> 3), (start + bits) & 7
             else:
                 yield base + start + bits // 8, start.like(bits % 8)
 
@@ -160,12 +160,12 @@ class Tile:
     def store(
         self, places: Sequence[tuple[Vector, Vector]], values: Sequence[Vector], streaming: bool = False
     ) -> None:
-        for register, (address, phase), value in zip(self._registers, places, values, strict=True):
+        for register, (address, first_bit), value in zip(self._registers, places, values, strict=True):
             present = [place is not None for place in register.holds]
             if streaming:
                 self._function.store_streaming(address, value)
             elif self._access.is_packed:
-                self._store_packed(address, phase, value, present)
+                self._store_packed(address, first_bit, value, present)
             else:
                 self._store_lanes(address, value, present)
 
@@ -191,26 +191,26 @@ class Tile:
         else:
             self._function.store_masked(address, value, self._function.constants(present, BOOL))
 
-    def _load(self, address: Vector, phase: Vector, length: int) -> Vector:
+    def _load(self, address: Vector, first_bit: Vector, length: int) -> Vector:
         bits = self._word_bits
         if not self._access.is_packed:
             return self._function.load(address, self._word, length)
         if length == 1:
-            return self._function.load(address, U8, 1) >> phase.to(U8).splat(1) & (1 << bits) - 1
-        packed = self._load_packed(address, phase, length)
+            return (self._function.load(address, U8, 1) >> first_bit.to(U8).splat(1)) & ((1 << bits) - 1)
+        packed = self._load_packed(address, first_bit, length)
         if bits == 1:
             return packed.view(BOOL).to(U8)
         pairs = packed.to(U16)
-        return ((pairs | pairs << 4) & 0x0F0F).view(U8)
+        return ((pairs | (pairs << 4)) & 0x0F0F).view(U8)
 
-    def _load_packed(self, address: Vector, phase: Vector, length: int) -> Vector:
+    def _load_packed(self, address: Vector, first_bit: Vector, length: int) -> Vector:
         packed = self._function.load(address, U8, length * self._word_bits // 8)
         if not self._access.is_shifted:
             return packed
         # The byte after the window's last belongs to it only when the window is really shifted.
-        following = self._function.load(address + phase.at_most(1), U8, packed.lanes)
-        shift = phase.to(U8).splat(packed.lanes)
-        return packed >> shift | following << 1 << (shift ^ 7)
+        following = self._function.load(address + first_bit.at_most(1), U8, packed.lanes)
+        shift = first_bit.to(U8).splat(packed.lanes)
+        return (packed >> shift) | ((following << 1) << (shift ^ 7))
 
     def _pack(self, codes: Vector) -> Vector:
         if codes.lanes == 1:
@@ -218,23 +218,27 @@ class Tile:
         if self._word_bits == 1:
             return codes.to(BOOL).view(U8)
         pairs = codes.view(U16)
-        return (pairs | pairs >> 4).to(U8)
+        return (pairs | (pairs >> 4)).to(U8)
 
-    def _store_packed(self, address: Vector, phase: Vector, packed: Vector, present: Sequence[bool]) -> None:
+    def _store_packed(
+        self, address: Vector, first_bit: Vector, packed: Vector, present: Sequence[bool]
+    ) -> None:
         """Store bytes, keeping the bits in them that belong to other elements."""
         function, bits = self._function, self._word_bits
-        owned = sum((1 << bits) - 1 << lane * bits for lane, is_present in enumerate(present) if is_present)
+        owned = sum(
+            ((1 << bits) - 1) << (lane * bits) for lane, is_present in enumerate(present) if is_present
+        )
         masks = list(owned.to_bytes(packed.lanes, "little"))
 
         def merge(address: Vector, value: Vector, mask: Vector) -> None:
-            merged = function.load(address, U8, packed.lanes) & ~mask | value & mask
+            merged = (function.load(address, U8, packed.lanes) & ~mask) | (value & mask)
             self._store_lanes(address, merged, [bool(byte) for byte in masks])
 
         mask = function.constants(masks, U8)
         if not self._access.is_shifted and len(present) > 1:
             merge(address, packed, mask)  # LLVM drops the load where every bit is replaced
             return
-        shift = phase.to(U8).splat(packed.lanes)
+        shift = first_bit.to(U8).splat(packed.lanes)
         merge(address, packed << shift, mask << shift)
         if len(present) > 1:
-            merge(address + phase.at_most(1), packed >> 1 >> (shift ^ 7), mask >> 1 >> (shift ^ 7))
+            merge(address + first_bit.at_most(1), (packed >> 1) >> (shift ^ 7), (mask >> 1) >> (shift ^ 7))

@@ -148,7 +148,7 @@ class Vector:
     def __floordiv__(self, divisor: Operand) -> "Vector":
         """Integer division that rounds down. It traps where `truncating_divide` does."""
         if not self.type.is_float and isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:
-            return self >> divisor.bit_length() - 1
+            return self >> (divisor.bit_length() - 1)
         quotient = self.truncating_divide(divisor)
         if self.type.kind == "u":
             return quotient
@@ -183,7 +183,7 @@ class Vector:
         return self._binary(other, "xor")
 
     def __invert__(self) -> "Vector":
-        return self ^ (1 << self.type.bits) - 1
+        return self ^ ((1 << self.type.bits) - 1)
 
     def __lshift__(self, other: Operand) -> "Vector":
         return self._binary(other, "shl")

@@ -35,10 +35,10 @@ def gcd(first: Vector, second: Vector) -> Vector:
 
 def shift_left(x: Vector, count: Vector) -> Vector:
     """A count that is negative, or the width or more, shifts every bit out."""
-    return where(count.as_unsigned() < x.type.bits, x << (count & x.type.bits - 1), 0)
+    return where(count.as_unsigned() < x.type.bits, x << (count & (x.type.bits - 1)), 0)
 
 
 def shift_right(x: Vector, count: Vector) -> Vector:
     """The same to the right, where a signed value keeps its sign."""
     last = x.type.bits - 1
-    return where(count.as_unsigned() <= last, x >> (count & last), x >> last >> 1)
+    return where(count.as_unsigned() <= last, x >> (count & last), (x >> last) >> 1)

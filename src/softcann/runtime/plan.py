@@ -133,7 +133,7 @@ class Plan:
         launches = []
         for each in self.passes:
             for piece in _pieces(each.job):
-                if cpu.count_stretches(each.job, piece) > 1:
+                if cpu.count_native_calls(each.job, piece) > 1:
                     return NEEDS_PYTHON
                 launches.append(Launch(piece, self._operands(each)))
         return link(launches, dict.fromkeys(self._hazards.values()), self._threads)

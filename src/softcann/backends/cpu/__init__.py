@@ -24,7 +24,7 @@ __all__ = [
     "allocate",
     "array_address",
     "bytes_address",
-    "count_stretches",
+    "count_native_calls",
     "describe",
     "get_num_threads",
     "plan_pieces",
@@ -45,7 +45,7 @@ def plan_pieces(job: AnyJob, target: Target | None = None) -> list[Piece]:
     return _PLANNERS[type(job)](job, target or host_target())
 
 
-def count_stretches(job: AnyJob, piece: Piece) -> int:
+def count_native_calls(job: AnyJob, piece: Piece) -> int:
     """How many native calls a piece takes. A long one returns to Python in between, which lets Ctrl-C in."""
     work = max(piece.footprint_bytes, *(layout.size for layout in job.layouts))
     return work // _WORK_BETWEEN_INTERRUPTS + 1
@@ -55,12 +55,12 @@ def prepare(job: AnyJob, threads: int | None = None) -> Callable[..., object]:
     if isinstance(job, NumPyJob):
         return partial(run_numpy, job)
     operands, pieces = [(slot, 0) for slot in range(len(job.layouts))], plan_pieces(job)
-    if all(count_stretches(job, piece) == 1 for piece in pieces):
+    if all(count_native_calls(job, piece) == 1 for piece in pieces):
         return link([Launch(piece, operands) for piece in pieces], threads=threads).bound()
 
     def run_in_stretches(*addresses: int) -> None:
         for piece in pieces:
-            step = -(-piece.units // count_stretches(job, piece))
+            step = -(-piece.units // count_native_calls(job, piece))
             for first in range(0, piece.units, step):
                 units = range(first, min(first + step, piece.units))
                 link([Launch(piece, operands, units)], threads=threads).bound()(*addresses)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from softcann.backends.job import Axis
 from softcann.kernels.blocks import COLUMN, ROW
 from softcann.kernels.target import LINE_BYTES, Target
-from softcann.kernels.tiles import Access
+from softcann.kernels.tiles import TileAccess
 
 # Smaller jobs share a few plain kernels, since compiling more would cost more than it saves.
 SMALL_ELEMENTS = 2048
@@ -23,14 +23,14 @@ class Roles(NamedTuple):
     tiled: list[Axis]  # rows, columns, then the short axes that a tile holds whole
     transposed: int | None = None  # the input that lies along the rows, if any
     is_plain: bool = False  # a tile is part of one row
-    is_staged: bool = False  # a transpose whose tiles are stored into a `Stage`
+    is_staged: bool = False  # a transpose whose tiles are stored into a `StagingBuffer`
 
 
 class Geometry(NamedTuple):
     tile: tuple[int, ...]
     order: tuple[int, ...]
     lanes: int
-    accesses: tuple[Access, ...]
+    accesses: tuple[TileAccess, ...]
 
 
 def assign_roles(axes: list[Axis], operands: int, is_plain: bool) -> Roles:
@@ -83,7 +83,7 @@ def choose_geometry(
 
 def power_of_two(limit: int) -> int:
     """The largest up to `limit`, and at least 1."""
-    return 1 << max(limit, 1).bit_length() - 1
+    return 1 << (max(limit, 1).bit_length() - 1)
 
 
 def _largest_tile(
@@ -130,13 +130,13 @@ def _halved(tile: tuple[int, ...]) -> tuple[int, ...]:
     return (rows // 2, columns, *short) if rows > 1 and rows * 2 >= columns else (rows, columns // 2, *short)
 
 
-def _is_compact(access: Access, tile: tuple[int, ...]) -> bool:
+def _is_compact(access: TileAccess, tile: tuple[int, ...]) -> bool:
     """Each window has code of its own. Where windows are single elements, more of them gain nothing."""
     windows = math.prod(extent for extent, stride in zip(tile, access.strides, strict=True) if stride is None)
     return windows <= (64 if any(access.strides) else 16)
 
 
-def _access(roles: Roles, tile: tuple[int, ...], operand: int, width: int, offset: int) -> Access:
+def _access(roles: Roles, tile: tuple[int, ...], operand: int, width: int, offset: int) -> TileAccess:
     """Which of an operand's strides are small enough to compile in."""
     bits = [axis.strides[operand] for axis in roles.tiled]
     known: list[int | None] = [None] * len(tile)
@@ -153,8 +153,8 @@ def _access(roles: Roles, tile: tuple[int, ...], operand: int, width: int, offse
         if length > 1 and (known[axis] is None or axis <= COLUMN):
             moves.append(bits[axis] * (1 if known[axis] is None else math.gcd(length, tile[axis])))
     if not any(move % 8 for move in moves):
-        return Access(width, tuple(known), phase=offset % 8 // width)
+        return TileAccess(width, tuple(known), skipped=offset % 8 // width)
     # A window that starts at any bit must be a run of whole bytes' worth of elements.
     runs = [axis for axis, stride in enumerate(known) if stride in (1, -1) and tile[axis] * width % 8 == 0]
     strides = (stride if stride == 0 or axis in runs[:1] else None for axis, stride in enumerate(known))
-    return Access(width, tuple(strides), is_shifted=True)
+    return TileAccess(width, tuple(strides), is_shifted=True)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from softcann.backends.job import Axis
 from softcann.kernels.blocks import COLUMN, ROW, Schedule
 from softcann.kernels.target import Target
-from softcann.kernels.tiles import Access
+from softcann.kernels.tiles import TileAccess
 
 UNIT_BYTES = 32 << 10  # the least in a unit; large jobs have larger ones
 
@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
 
 def schedule_blocks(
-    accesses: Sequence[Access],
+    accesses: Sequence[TileAccess],
     offsets: Sequence[int],
     outer: Sequence[Axis],
     inner: Sequence[Axis],
@@ -40,14 +40,14 @@ def schedule_blocks(
     """Units of `block` rows and columns, the first two `inner` axes, in the order of the `leader` operand."""
 
     def scaled(bits: Sequence[int], steps: int = 1) -> list[int]:
-        return [steps * value // access.unit_bits for value, access in zip(bits, accesses, strict=True)]
+        return [steps * value // access.position_bits for value, access in zip(bits, accesses, strict=True)]
 
     steps = [(abs(strides[leader]), [length, 0, 0, *scaled(strides)]) for length, strides in outer]
     for side, moves in ((ROW, (block[ROW], 0)), (COLUMN, (0, block[COLUMN]))):
         length, strides = inner[side]
         step = [length // block[side], *moves, *scaled(strides, block[side])]
         steps.append((abs(strides[leader]) * block[side], step))
-    starts = [at - access.phase * access.width_bits for at, access in zip(offsets, accesses, strict=True)]
+    starts = [at - access.skipped * access.width_bits for at, access in zip(offsets, accesses, strict=True)]
     return Schedule(
         (inner[ROW].length, inner[COLUMN].length),
         block,

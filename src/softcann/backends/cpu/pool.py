@@ -126,7 +126,7 @@ class _PoolFunction(Function):
         with self.when(succeeds("get", allowed)):
             self.store(narrowed, self.load(allowed, S64, _CORE_SET_WORDS))
             word = narrowed + core // 64 * WORD_BYTES
-            self.store(word, self.load(word) & ~(self.constant(1) << core % 64))
+            self.store(word, self.load(word) & ~(self.constant(1) << (core % 64)))
             is_narrowed.set(succeeds("set", narrowed).to(S64))  # which fails if no core is left
         yield
         with self.when(is_narrowed.get().differs(0)), self.when(succeeds("get", found)):

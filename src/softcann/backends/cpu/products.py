@@ -143,7 +143,7 @@ def _grid(sizes: Sizes[int], batch: tuple[int, ...], operands: list[_Operand]) -
 
 
 def _simplified(job: Product, target: Target) -> _Problem:
-    """Fold batch axes into the rows, and compute the transposed product instead if that suits better."""
+    """FoldStep batch axes into the rows, and compute the transposed product instead if that suits better."""
     *batch, rows, columns = job.output.shape
     mantissa_bits = dict(zip(("left", "right"), job.mantissa_bits, strict=True))
     operands = {

@@ -8,9 +8,9 @@ from softcann.backends.cpu.pieces import UNIT_BYTES, Piece, schedule_blocks
 from softcann.backends.job import Axis, IndexedAxis, SweepJob, axes_of, merged
 from softcann.kernels.expression import Apply, applications_in
 from softcann.kernels.short_lines import ShortLines
-from softcann.kernels.sweeps import KEPT_BYTES, Fold, Operand, Sweep, Write
+from softcann.kernels.sweeps import KEPT_BYTES, FoldStep, Sweep, SweepOperand, WriteStep
 from softcann.kernels.target import Target
-from softcann.kernels.tiles import Access
+from softcann.kernels.tiles import TileAccess
 from softcann.views import Layout
 
 _LARGEST_KNOWN_STRIDE = 4  # up to here whole registers are loaded and shuffled
@@ -32,7 +32,7 @@ def plan_sweep(job: SweepJob, target: Target) -> list[Piece]:
         return merged(sorted(chosen, key=lambda axis: -(abs(axis.strides[leader]) or math.inf)))
 
     # A scatter's last write wins, so it keeps its order.
-    is_ordered = not any(isinstance(step, Fold) or step.scans for step in job.steps)
+    is_ordered = not any(isinstance(step, FoldStep) or step.scans for step in job.steps)
     swept = (merged if is_ordered else in_memory_order)([axes[axis] for axis in job.swept])
     kept = in_memory_order([axis for number, axis in enumerate(axes) if number not in job.swept])
     nothing = Axis(1, (0,) * len(job.layouts))
@@ -72,7 +72,9 @@ def plan_sweep(job: SweepJob, target: Target) -> list[Piece]:
     schedule = schedule_blocks(accesses, offsets, kept, [row, column, *swept], block, leader)
     words = [axis.length for axis in swept]
     for access, indexed in zip(accesses, job.indexed, strict=True):
-        words += [word for axis in indexed for word in (axis.stride_bits // access.unit_bits, axis.length)]
+        words += [
+            word for axis in indexed for word in (axis.stride_bits // access.position_bits, axis.length)
+        ]
     is_divisible = not any(accesses[write.output].is_packed for write in job.writes)
     kernel = _in_groups(job, sweep, row, swept) or sweep
     return [Piece(kernel, words + schedule.words(), schedule.units, footprint_bytes, is_divisible)]
@@ -95,7 +97,7 @@ def _in_groups(job: SweepJob, sweep: Sweep, row: Axis, swept: Sequence[Axis]) ->
 def _worth_keeping(job: SweepJob, length: int) -> Apply | None:
     """A fold's expression that the last step computes again, as softmax does its exponentials."""
     last = job.steps[-1]
-    for fold in (step for step in job.steps[:-1] if isinstance(step, Fold)):
+    for fold in (step for step in job.steps[:-1] if isinstance(step, FoldStep)):
         fits = length * fold.identity.type.bits // 8 <= KEPT_BYTES
         is_costly = len(applications_in(fold.expression)) > 1
         if (
@@ -160,7 +162,9 @@ def _scattered_rows(job: SweepJob, column: Axis) -> tuple[int, ...]:
 def _only_moves(job: SweepJob) -> bool:
     """Whether it stores whole bytes with hardly any arithmetic."""
     (write, *others), widths = job.steps, (layout.width_bits for layout in job.layouts)
-    is_cheap = isinstance(write, Write) and not write.scans and len(applications_in(write.expression)) <= 3
+    is_cheap = (
+        isinstance(write, WriteStep) and not write.scans and len(applications_in(write.expression)) <= 3
+    )
     return is_cheap and not others and all(8 <= width <= 64 for width in widths)
 
 
@@ -169,7 +173,7 @@ def _lane_bits(job: SweepJob, along: Axis | None) -> int:
     if not along or along.length <= _SHORT_LINE:
         return 32
     widths = [layout.width_bits for layout, stride in zip(job.layouts, along.strides, strict=True) if stride]
-    widths += (step.identity.type.bits for step in job.steps if isinstance(step, Fold))
+    widths += (step.identity.type.bits for step in job.steps if isinstance(step, FoldStep))
     is_light = _only_moves(job) or all(write.is_per_line for write in job.writes)
     return 16 if is_light and all(width in (8, 16) for width in widths) else 32
 
@@ -191,11 +195,11 @@ def _known_stride(stride_bits: int, width_bits: int, extent: int) -> int | None:
     return stride if abs(stride) <= _LARGEST_KNOWN_STRIDE and not is_fractional else None
 
 
-def _operand(job: SweepJob, number: int, tiled: Axis, swept: Sequence[Axis], extent: int) -> Operand:
+def _operand(job: SweepJob, number: int, tiled: Axis, swept: Sequence[Axis], extent: int) -> SweepOperand:
     width_bits = job.layouts[number].width_bits
     stride = _known_stride(tiled.strides[number], width_bits, extent) if extent > 1 else None
     indices = tuple(axis.indices for axis in job.indexed[number])
     is_output = any(write.output == number for write in job.writes)
     is_fixed = not (is_output or any(axis.strides[each] for axis in swept for each in (number, *indices)))
-    access = Access(width_bits, (stride,), is_shifted=width_bits < 8)
-    return Operand(access, is_fixed, number in job.positions, indices)
+    access = TileAccess(width_bits, (stride,), is_shifted=width_bits < 8)
+    return SweepOperand(access, is_fixed, number in job.positions, indices)

@@ -13,7 +13,7 @@ from softcann.errors import AclnnError
 
 _memory = ctypes.create_string_buffer(STATE_BYTES + 128)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_memory))  # workers outlive the interpreter
-STATE = ctypes.addressof(_memory) + 127 & -128
+STATE = (ctypes.addressof(_memory) + 127) & -128
 _threads = ctypes.c_int64.from_address(STATE + THREADS)
 
 

@@ -55,7 +55,7 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
     roles = roles._replace(is_staged=stage is not None)
     tile, order, lanes, accesses = choose_geometry(roles, widths, offsets, elements < SMALL_ELEMENTS, target)
     writes_once = not is_idempotent(job.expression) and any(map(job.matches_output, job.inputs))
-    loop = Loop(job.expression, accesses, tile, order, lanes, writes_once, stage=stage)
+    loop = Loop(job.expression, accesses, tile, order, lanes, writes_once, staging=stage)
     if stage:
         block = stage[0], 8 * stage[1] // widths[0]
     else:
@@ -67,13 +67,13 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
         loop = loop._replace(prefetch_bytes=_PREFETCH_BYTES if roles.transposed is None else 2 * LINE_BYTES)
     if footprint_bytes >= (_BEYOND_CACHE_BYTES if stage else _STREAMING_BYTES) and target.is_x86:
         loop = loop._replace(streams=_pays_to_stream(loop, roles, block, target))
-    shares_bytes = accesses[0].is_shifted or accesses[0].phase or job.output.overlaps_itself
+    shares_bytes = accesses[0].is_shifted or accesses[0].skipped or job.output.overlaps_itself
     schedule = schedule_blocks(accesses, offsets, roles.outer, roles.tiled, block)
     return Piece(loop, schedule.words(), schedule.units, footprint_bytes, not shares_bytes)
 
 
 def _stage(roles: Roles, widths: list[int], footprint_bytes: int) -> tuple[int, int] | None:
-    """For a transpose that is quicker by way of a `Stage`: that stage's rows, and the bytes in each."""
+    """The rows, and bytes a row, of a `StagingBuffer`, if this is a transpose that gains from one."""
     if roles.transposed is None or len(widths) != 2 or len(roles.tiled) != 2:
         return None
     (output_bits, input_bits), (rows, columns) = widths, roles.tiled
@@ -99,7 +99,7 @@ def _pays_to_stream(loop: Loop, roles: Roles, block: tuple[int, int], target: Ta
     is_transpose = [access.strides for access in loop.accesses] == [(None, 1), (1, None)]
     has_whole_lines = target.vector_bits == 8 * LINE_BYTES and rows.strides[0] % target.vector_bits == 0
     run_bytes = block[COLUMN] * columns.strides[0] // 8
-    return bool(loop.stage) or (is_transpose and has_whole_lines) or run_bytes >= _STREAMING_RUN_BYTES
+    return bool(loop.staging) or (is_transpose and has_whole_lines) or run_bytes >= _STREAMING_RUN_BYTES
 
 
 def _size_block(loop: Loop, roles: Roles, elements: int, footprint_bytes: int) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 from softcann.backends.job import AnyJob, Job, SweepJob
 from softcann.errors import AclnnError, Status
 from softcann.kernels.expression import Constant, Input, renumber
-from softcann.kernels.sweeps import Fold, Write
+from softcann.kernels.sweeps import FoldStep, WriteStep
 from softcann.kernels.vector import U32
 from softcann.views import Layout
 
@@ -14,7 +14,7 @@ def gpu_job(job: AnyJob) -> Job:
         return job
     if isinstance(job, SweepJob) and len(job.swept) == 1 and not job.positions and not any(job.indexed):
         match job.steps:
-            case Fold() as fold, Write(0, Input(result), is_per_line) if result == fold.result:
+            case FoldStep() as fold, WriteStep(0, Input(result), is_per_line) if result == fold.result:
                 is_total = is_per_line or job.layouts[0].shape[job.swept[0]] == 1
                 if is_total and fold.identity == Constant(0, U32) and len(job.layouts) > 1:
                     return _reduction(job, fold)
@@ -24,7 +24,7 @@ def gpu_job(job: AnyJob) -> Job:
     )
 
 
-def _reduction(job: SweepJob, fold: Fold) -> Job:
+def _reduction(job: SweepJob, fold: FoldStep) -> Job:
     """A sweep of one fold, as a job that reduces along its last axis."""
     order = sorted(range(len(job.layouts[0].shape)), key=job.swept.__contains__)
 

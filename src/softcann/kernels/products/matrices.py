@@ -109,7 +109,7 @@ def _window_copier(caller: Function, width_bits: int) -> str:
             codes = function.load(base + (source >> 3) + index * _COPY_BYTES, U8, _COPY_BYTES)
             function.store(destination + index * _COPY_BYTES, codes)
         with function.count(runs * run, count) as index:
-            bit, place = source + index * stride, destination + (index * width_bits >> 3)
+            bit, place = source + index * stride, destination + ((index * width_bits) >> 3)
             code = function.load(base + (bit >> 3), Type("u", max(width_bits, 8)))
             if width_bits < 8:
                 code = (code >> (bit & 7).to(U8)) & ((1 << width_bits) - 1)
