@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Backend(Protocol):
+    """What a device offers the runtime. The `cpu` module is one, and so is each GPU's `Device`."""
+
     def allocate(self, layout: Layout) -> tuple[object, int]:
         """The owner and the address of new memory for a layout, aligned to 64 bytes. Spare bits are 0."""
 

@@ -1,4 +1,7 @@
-"""The kinds of pass over memory, as a back end receives them. A job holds layouts, and no addresses."""
+"""Jobs: each is one pass over memory, as a back end receives it. A job holds layouts, and no addresses.
+
+Products and attention are jobs too, in files of their own.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -9,6 +12,8 @@ from softcann.views import Layout
 
 
 class AnyJob(Protocol):
+    """What every kind of job has."""
+
     def __hash__(self) -> int: ...
 
     @property
@@ -20,6 +25,8 @@ class AnyJob(Protocol):
 
 
 class Axis(NamedTuple):
+    """One axis of a job's iteration, with each operand's stride along it."""
+
     length: int
     strides: tuple[int, ...]  # in bits: the outputs', then the inputs'
 
@@ -40,6 +47,7 @@ def merged(axes: Iterable[Axis]) -> list[Axis]:
 
 
 def have_same_elements(output: Layout, source: Layout) -> bool:
+    """Whether two layouts that started at the same bit would coincide, element for element."""
     if source.width_bits != output.width_bits or output.overlaps_itself:
         return False
     strides = zip(output.shape, output.stride_bits, source.stride_bits, strict=True)
@@ -47,7 +55,7 @@ def have_same_elements(output: Layout, source: Layout) -> bool:
 
 
 class Job(NamedTuple):
-    """`output = expression(*inputs)`, not empty. The inputs have the shape that is iterated.
+    """A map: `output = expression(*inputs)`, not empty. The inputs have the shape that is iterated.
 
     With a reduction, which is how a GPU takes the simplest sweeps, the output's last dim is 1.
     """
@@ -95,7 +103,7 @@ class IndexedAxis(NamedTuple):
 
 
 class SweepJob(NamedTuple):
-    """Steps along the `swept` axes; see `kernels.sweeps`. Every layout has the shape that is iterated."""
+    """A sweep: steps along the `swept` axes, as in `kernels.sweeps`. Each layout has the iterated shape."""
 
     steps: tuple[FoldStep | WriteStep, ...]
     layouts: tuple[Layout, ...]
@@ -118,7 +126,7 @@ class SweepJob(NamedTuple):
 
 
 class NumPyJob(NamedTuple):
-    """`outputs = function(*inputs)`, on NumPy arrays."""
+    """A call of `outputs = function(*inputs)`, on NumPy arrays."""
 
     function: Callable[..., Any]
     outputs: tuple[Layout, ...]

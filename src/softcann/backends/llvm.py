@@ -56,7 +56,7 @@ def _new_machine(target: Target, **options: Any) -> Any:
 
 @cache
 def _machine(target: Target) -> Any:
-    """For code that is linked or read, not run in this process."""
+    """The target machine for code that is linked or printed, not run in this process."""
     return _new_machine(target, reloc="pic", codemodel="small")
 
 
@@ -120,6 +120,7 @@ _unused_engines: list[Any] = []  # closed under LOCK, which a finaliser cannot w
 
 
 def free_unused_code() -> None:
+    """Unmap the code of each `Code` that has died."""
     with LOCK:
         while _unused_engines:
             _unused_engines.pop().close()

@@ -17,12 +17,14 @@ def to_integral(code: Vector, dtype: DType, direction: str) -> Vector:
     else:
         whole = _to_integral_by_addition(value, direction)
     # A whole number fits its own format, so bfloat16 can drop the lower half without rounding.
-    result = whole.high_half() if dtype is bfloat16 else floats.encode(whole, dtype, False, may_be_nan=False)
-    is_nan = (
-        value.is_nan()
-        if dtype.bits > 16
-        else (code & (dtype.sign_mask - 1)).as_signed() > dtype.largest_code + 1
-    )
+    if dtype is bfloat16:
+        result = whole.high_half()
+    else:
+        result = floats.encode(whole, dtype, saturate=False, may_be_nan=False)
+    if dtype.bits > 16:
+        is_nan = value.is_nan()
+    else:
+        is_nan = floats.magnitude_of(code, dtype).as_signed() > dtype.largest_code + 1
     return where(is_nan, code | floats.nan_code(dtype), result)
 
 
@@ -49,6 +51,7 @@ def widen(code: Vector, dtype: DType) -> Vector:
 
 
 def with_one_nan(code: Vector) -> Vector:
+    """A float32 code with every NaN replaced by the one that Cast gives."""
     return floats.encode(code.as_float(), float32, saturate=False, may_be_nan=True)
 
 
@@ -68,7 +71,10 @@ def complex_from_parts(real: Vector, imaginary: Vector) -> Vector:
 
 @dataclass(frozen=True)
 class OnValues:
-    """A function of numbers as one of codes, for dtypes that processors compute in. A bool is a BOOL lane."""
+    """An element function that takes and returns codes, made from one that takes and returns numbers.
+
+    `dtypes` are the operands', and must be ones that processors compute in. A bool is passed as a BOOL lane.
+    """
 
     function: Callable[..., Vector]
     dtypes: tuple[DType, ...]
@@ -86,29 +92,23 @@ class OnValues:
 def _value(code: Vector, dtype: DType) -> Vector:
     if dtype.kind is Kind.BOOL:
         return code.differs(0)
-    return (
-        code.as_float()
-        if dtype.kind is Kind.FLOAT
-        else code.as_signed()
-        if dtype.kind is Kind.SIGNED
-        else code
-    )
+    if dtype.kind is Kind.FLOAT:
+        return code.as_float()
+    return code.as_signed() if dtype.kind is Kind.SIGNED else code
 
 
 def maximum(first: Vector, second: Vector) -> Vector:
     """The greater, where NaN wins."""
-    return (
-        where(first.is_nan(), first, first.at_least(second))
-        if first.type.is_float
-        else first.at_least(second)
-    )
+    if not first.type.is_float:
+        return first.at_least(second)
+    return where(first.is_nan(), first, first.at_least(second))
 
 
 def minimum(first: Vector, second: Vector) -> Vector:
     """The lesser, where NaN wins."""
-    return (
-        where(first.is_nan(), first, first.at_most(second)) if first.type.is_float else first.at_most(second)
-    )
+    if not first.type.is_float:
+        return first.at_most(second)
+    return where(first.is_nan(), first, first.at_most(second))
 
 
 def to_rank(code: Vector, dtype: DType, nan_side: int) -> Vector:
@@ -122,22 +122,23 @@ def to_rank(code: Vector, dtype: DType, nan_side: int) -> Vector:
 
 
 def from_rank(rank: Vector, dtype: DType, nan_side: int) -> Vector:
+    """The inverse of `to_rank`."""
     return _flip_negative(rank.as_signed() + nan_side * _nan_count(dtype)).as_unsigned()
 
 
 def _flip_negative(bits: Vector) -> Vector:
-    """Between a sign with a magnitude and two's complement, in which -0 is -1. It is its own inverse."""
+    """Convert from sign and magnitude to an integer in the same order, or back. -0 becomes -1."""
     sign_bit = bits.type.bits - 1
     return bits ^ ((bits >> sign_bit) & ((1 << sign_bit) - 1))
 
 
 def _nan_count(dtype: DType) -> int:
-    """Of each sign."""
+    """How many NaN codes there are of each sign."""
     return (1 << dtype.mantissa_bits) - 1
 
 
 def floor_divide(dividend: Vector, divisor: Vector) -> Vector:
-    """Of integers. It never traps: a divisor of 0 gives 0, and the least value over -1 wraps."""
+    """Integer division that rounds down and never traps: over 0 gives 0, and the least over -1 wraps."""
     is_zero = divisor.equals(0)
     if divisor.type.kind == "u":
         return where(is_zero, 0, dividend // where(is_zero, 1, divisor))
@@ -147,5 +148,5 @@ def floor_divide(dividend: Vector, divisor: Vector) -> Vector:
 
 
 def remainder(dividend: Vector, divisor: Vector) -> Vector:
-    """Of integers, with the divisor's sign. A divisor of 0 gives 0."""
+    """The integer remainder, with the divisor's sign. A divisor of 0 gives 0."""
     return where(divisor.equals(0), 0, dividend - floor_divide(dividend, divisor) * divisor)

@@ -1,26 +1,29 @@
 """Attention for one query a head, as when a model generates a token: one pass over the keys and values.
 
-A unit is some query heads that share a key head. It takes a register's worth of keys at a time, and keeps for
-each head the largest score so far, with the sum of exponentials and the weighted values relative to that.
+This is online softmax. A work unit is some query heads that share a key head. It takes a register's worth of
+keys at a time, and keeps for each head the largest score so far (its *peak*), with the sum of exponentials
+(its *total*) and the weighted values relative to that.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import add
 from typing import Any
 
 import numpy as np
 
+from softcann.kernels.counts import divide_up
 from softcann.kernels.elementary import exp
 from softcann.kernels.floats import code_type
-from softcann.kernels.function import Function, new_module
-from softcann.kernels.products.arithmetic import word_lanes
+from softcann.kernels.function import new_kernel
+from softcann.kernels.products.arithmetic import LANE_BYTES, word_lanes
 from softcann.kernels.products.decoding import to_float32
 from softcann.kernels.products.matrices import Matrix, Storage
 from softcann.kernels.products.units import Unit
+from softcann.kernels.shuffles import reduce_lanes
 from softcann.kernels.target import Target
-from softcann.kernels.vector import F32, F64, S32, Vector, split, where
+from softcann.kernels.vector import F32, F64, S32, Vector, where
 
 MOST_HEADS = 16  # in a unit
 MOST_FEATURES = 512
@@ -29,7 +32,7 @@ LOWEST_PEAK = float(np.finfo(np.float32).min)  # being finite, it keeps a wholly
 
 @dataclass(frozen=True)
 class OneQuery:
-    """The kernel. Its `Grid` has heads for rows, keys for columns and features for depth."""
+    """The attention kernel. Its `Grid` has heads for rows, keys for columns and features for depth."""
 
     operands: tuple[tuple[str, Storage], ...]  # named as the job's fields
 
@@ -38,17 +41,9 @@ class OneQuery:
         return f"attention_to_{dict(self.operands)['key'].dtype}"
 
     def build(self, target: Target, name: str) -> Any:
-        module = new_module(target)
-        _Tracer(Unit(Function(module, target, name, 3), len(self.operands)), self.operands).trace()
-        return module
-
-
-def _across_lanes(combine: Callable[[Vector, Vector], Vector], x: Vector) -> Vector:
-    """All the lanes combined, in every lane."""
-    lanes = x.lanes
-    while x.lanes > 1:
-        x = combine(*split(x, x.lanes // 2))
-    return x.shuffle([0] * lanes)
+        function = new_kernel(target, name)
+        _Tracer(Unit(function, len(self.operands)), self.operands).trace()
+        return function.module
 
 
 def _sum_of_each(registers: Sequence[Vector]) -> Vector:
@@ -72,12 +67,14 @@ class _Tracer:
             for number, (name, storage) in enumerate(operands)
         }
         self.scale = self.matrices["scale"].code_at(0, 0).view(F64).to(F32).splat(self.lanes)
-        self.parts = (features + (self.lanes - 1)) // self.lanes
+        self.parts = divide_up(features, self.lanes)
         # For each head: its query and its weighted values, and a register each for its peak and its total.
         self.queries, self.weighted = (
-            self.function.reserve_lines(4 * MOST_HEADS * MOST_FEATURES) for _ in range(2)
+            self.function.reserve_lines(LANE_BYTES * MOST_HEADS * MOST_FEATURES) for _ in range(2)
         )
-        self.peaks, self.totals = (self.function.reserve_lines(4 * MOST_HEADS * self.lanes) for _ in range(2))
+        self.peaks, self.totals = (
+            self.function.reserve_lines(LANE_BYTES * MOST_HEADS * self.lanes) for _ in range(2)
+        )
 
     def _number(self, value: float) -> Vector:
         return self.function.constant(value, F32, self.lanes)
@@ -86,7 +83,8 @@ class _Tracer:
         return self.function.load(address, F32, self.lanes)
 
     def _at(self, table: Vector, head: Vector, part: Vector | None = None) -> Vector:
-        return table + (head if part is None else head * self.parts + part) * (4 * self.lanes)
+        """The address of a head's register in one of the tables on the stack."""
+        return table + (head if part is None else head * self.parts + part) * (LANE_BYTES * self.lanes)
 
     def _lines(self, matrix: Matrix, first: Vector, part: Vector, count: int) -> list[Vector]:
         """A register from each of some rows, with zeros past the matrix's edges."""
@@ -106,14 +104,15 @@ class _Tracer:
                 (query,) = self._lines(self.matrices["query"], unit.row + head, part, 1)
                 function.store(self._at(self.queries, head, part), query)
                 function.store(self._at(self.weighted, head, part), self._number(0))
-        tiles = (unit.sizes.columns + (lanes - 1)) // lanes
+        tiles = divide_up(unit.sizes.columns, lanes)
         with function.count(0, tiles) as tile, function.count(0, unit.rows) as head:
-            self._take_in(head, tile * lanes, self._scores(head, tile * lanes))
+            self._accumulate(head, tile * lanes, self._scores(head, tile * lanes))
         with function.count(0, unit.rows) as head:
             self._write(head)
         function.finish()
 
     def _scores(self, head: Vector, first: Vector) -> Vector:
+        """A head's scores for the keys from `first` on. Hidden keys, and those past the end, get -inf."""
         function, lanes, row = self.function, self.lanes, self.unit.row + head
         sums = [function.variable(self._number(0)) for _ in range(lanes)]
         with function.count(0, self.parts) as part:
@@ -129,11 +128,12 @@ class _Tracer:
             is_hidden |= hidden.codes_from(row, first, lanes).differs(0)
         return where(is_hidden, self._number(-math.inf), scores)
 
-    def _take_in(self, head: Vector, first: Vector, scores: Vector) -> None:
+    def _accumulate(self, head: Vector, first: Vector, scores: Vector) -> None:
+        """Add some keys' scores and values to a head's state, which is rescaled to the new peak."""
         function, lanes = self.function, self.lanes
         peak_at, total_at = self._at(self.peaks, head), self._at(self.totals, head)
         earlier = self._load(peak_at)
-        peak = _across_lanes(Vector.at_least, scores.at_least(earlier))
+        peak = reduce_lanes(Vector.at_least, scores.at_least(earlier))
         shrink, powers = exp(earlier - peak), exp(scores - peak)
         function.store(peak_at, peak)
         function.store(total_at, self._load(total_at).multiply_add(shrink, powers))
@@ -148,7 +148,7 @@ class _Tracer:
 
     def _write(self, head: Vector) -> None:
         row, zero = self.unit.row + head, self.function.constant(0)
-        total = _across_lanes(add, self._load(self._at(self.totals, head)))
+        total = reduce_lanes(add, self._load(self._at(self.totals, head)))
         self.matrices["peak"].store(row, zero, self._load(self._at(self.peaks, head)))
         self.matrices["total"].store(row, zero, total)
         inverse = where(total.equals(0), total, 1 / total)

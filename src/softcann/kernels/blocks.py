@@ -1,4 +1,8 @@
-"""A unit of a processor's work: one block of rows and columns, and how a kernel finds and walks it."""
+"""How a map or a sweep divides its work, and how its kernel finds its own share.
+
+Two axes of a job are its rows and columns, which are cut into *blocks*. A *work unit*, or unit, is one block
+at one index of the other axes. Threads share out the units, and call the kernel once for each.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +17,7 @@ ROW, COLUMN = 0, 1
 
 
 class Schedule(NamedTuple):
-    """A kernel's run-time arguments. Work divides into units, each one block, numbered along `axes`.
+    """A kernel's run-time arguments. A unit's number is a mixed-radix index along `axes`.
 
     Positions and strides count bytes, or bits for a packed operand.
     """
@@ -36,12 +40,16 @@ _LENGTHS, _BLOCK, _AXIS_COUNT, _OPERANDS = 0, 2, 4, 5  # indices into those word
 
 
 class Block:
-    """The unit that a kernel `(words, addresses, unit)` was called for. `rank` counts a block's axes."""
+    """The block that a kernel was called for, traced from a `Schedule`'s words and the unit's number.
+
+    `rank` counts the axes inside a block: rows, columns and any others that the kernel walks itself.
+    """
 
     def __init__(self, function: Function, schedule: Vector, operands: int, rank: int) -> None:
         self._function, self._schedule, self._rank = function, schedule, rank
         _, addresses, unit = function.arguments
         self.bases = [function.word(addresses, operand) for operand in range(operands)]
+        # The first row, the first column, and then each operand's position.
         cursors = [function.variable(0), function.variable(0)]
         cursors += [function.variable(self._operand_word(operand, 0)) for operand in range(operands)]
         remaining = function.variable(unit)
@@ -67,7 +75,7 @@ class Block:
         return self._function.word(self._schedule, _OPERANDS + operand * (1 + self._rank) + index)
 
     def stride(self, operand: int, axis: int, access: TileAccess, known: int | None = None) -> Vector:
-        """An operand's stride in its own unit; a constant if it is `known`, in elements."""
+        """An operand's stride in bytes, or bits if it is packed. It is a constant if `known`, in elements."""
         if known is None:
             return self._operand_word(operand, 1 + axis)
         return self._function.constant(known * access.width_bits // access.position_bits)
@@ -79,7 +87,8 @@ def tile_steps(
 ) -> Iterator[tuple[Vector, Vector]]:
     """Loop over tiles of `extent`: each one's start, and how many of its leading elements were done before.
 
-    There is no scalar tail: the last tile steps back, so that it ends at `length`.
+    There is no scalar tail: the last tile steps back, so that it ends at `length`. With a length of 10 and an
+    extent of 4, the steps are (0, 0), (4, 0) and (6, 2). `first_step` is where the second tile starts.
     """
     last = length - extent
     cursor, done = function.variable(0), function.variable(0)

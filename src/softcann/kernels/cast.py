@@ -6,7 +6,7 @@ from dataclasses import replace
 from softcann.dtypes import DType, Encoding, Kind, bfloat16
 from softcann.kernels import floats, hifloat8, integers
 from softcann.kernels.floats import code_type
-from softcann.kernels.lookup import lookup_traced
+from softcann.kernels.lookup import lookup_traced, padded
 from softcann.kernels.target import Target
 from softcann.kernels.vector import U8, Emitter, Vector, interleave, where
 
@@ -19,7 +19,11 @@ def cast(
     through: DType | None = None,
     nan_to_zero: bool = False,
 ) -> Vector:
-    """The target's code for each source code. The options are those of a chip's cast rule."""
+    """The target's code for each source code.
+
+    The options are those of a chip's cast rule: `saturate` clamps to the target's finite range, `through` is
+    a dtype to round to on the way, and `nan_to_zero` replaces NaNs first.
+    """
 
     def convert(part: Vector) -> Vector:
         start = source.part or source
@@ -57,8 +61,8 @@ def _cast_real(code: Vector, source: DType, target: DType, saturate: bool) -> Ve
         return _compute(code, source, target, saturate)
     if target.bits > 16:
         # Every value of a tabulated format is exact in bfloat16.
-        stage = _cast_real(code, source, bfloat16, saturate=False)
-        return _encode(floats.decode(stage, bfloat16), source, target, saturate)
+        halves = _cast_real(code, source, bfloat16, saturate=False)
+        return _encode(floats.decode(halves, bfloat16), source, target, saturate)
     return _by_table(code, range(1 << source.bits), source, target, saturate)
 
 
@@ -66,21 +70,26 @@ def _by_table(index: Vector, codes: Sequence[int], source: DType, target: DType,
     """The conversion of `codes[index]`, from a table that LLVM works out while it compiles."""
     # Without processor features the trace has no intrinsic that LLVM cannot evaluate.
     portable = Emitter(index.emitter.builder, replace(index.emitter.target, triple="", features=frozenset()))
-    padded = [*codes, *[0] * (max(16, 1 << (len(codes) - 1).bit_length()) - len(codes))]
-    table = _compute(portable.constants(padded, code_type(source)), source, target, saturate)
+    table = _compute(portable.constants(padded(codes), code_type(source)), source, target, saturate)
     return lookup_traced(Vector(index.emitter, table.llvm, table.type, table.lanes), index, len(codes))
 
 
 def _to_float4_by_table(code: Vector, source: DType, target: DType) -> Vector:
-    """From a 16-bit float. A few binades, with two bits more than the target keeps, settle the result."""
-    dropped = source.mantissa_bits - target.mantissa_bits - 2
+    """Convert a 16-bit float to a 4-bit one.
+
+    The magnitude is clamped to the few binades where the result varies, and rounded to odd. That leaves a few
+    dozen codes, which index a table.
+    """
+    extra_bits = source.mantissa_bits - target.mantissa_bits
+    dropped = extra_bits - floats.GUARD_BITS
     # From half of the least subnormal, which ties to zero, up to the largest value, at which all saturates.
     first = (source.bias - target.bias - target.mantissa_bits) << source.mantissa_bits
-    last = (target.largest_code << (dropped + 2)) + ((source.bias - target.bias) << source.mantissa_bits)
-    magnitude = code & (source.sign_mask - 1)
+    last = (target.largest_code << extra_bits) + ((source.bias - target.bias) << source.mantissa_bits)
+    magnitude = floats.magnitude_of(code, source)
     steps = floats.round_to_odd(magnitude.at_least(first).at_most(last) - first, dropped) >> dropped
     result = _by_table(steps.to(U8), range(first, last + 1, 1 << dropped), source, target, saturate=True)
-    signed = result | ((code.high_half() >> 4) & target.sign_mask)
+    sign = (code.high_half() >> (8 - target.bits)) & target.sign_mask
+    signed = result | sign
     return where(magnitude > source.largest_code + 1, floats.nan_code(target), signed)
 
 
@@ -89,7 +98,8 @@ def _is_quicker_by_table(processor: Target, source: DType, target: DType) -> boo
         return False
     if source.kind is not Kind.FLOAT and target.kind is not Kind.FLOAT:
         return False
-    # Each byte of an entry has its own shuffles, and a short reach takes many. Integers convert cheaply.
+    # A look-up takes a shuffle for each byte of the result and each `shuffle_entries` of the table. So a
+    # long table pays only for narrow results, or against a slow decoder. Integers decode quickly.
     is_short = (1 << source.bits) <= 2 * processor.shuffle_entries
     if source.kind is Kind.FLOAT:
         return is_short or target.bits <= 16 or source.encoding is Encoding.TAPERED
@@ -97,11 +107,12 @@ def _is_quicker_by_table(processor: Target, source: DType, target: DType) -> boo
 
 
 def _compute(code: Vector, source: DType, target: DType, saturate: bool) -> Vector:
+    """Convert by arithmetic, with no table of results."""
     if target.kind is Kind.BOOL:
         has_negative_zero = source.kind is Kind.FLOAT and source.encoding is Encoding.FIXED
         if source.encoding is Encoding.EXPONENT:
             return code.like(1)
-        return (code & (source.sign_mask - 1) if has_negative_zero else code).differs(0).to(U8)
+        return (floats.magnitude_of(code, source) if has_negative_zero else code).differs(0).to(U8)
     return _encode(_decode(code, source), source, target, saturate)
 
 

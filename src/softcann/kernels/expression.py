@@ -11,11 +11,15 @@ from softcann.kernels.vector import Emitter, Type, Vector
 
 @dataclass(frozen=True)
 class Input:
+    """The element of the kernel's input with this index."""
+
     index: int
 
 
 @dataclass(frozen=True)
 class Constant:
+    """A code that is compiled in."""
+
     code: int
     type: Type
 
@@ -42,7 +46,10 @@ def apply(
     parameters: tuple[Hashable, ...] = (),
     is_idempotent: bool = False,
 ) -> Apply:
-    """Equal expressions are one object, so hashing and comparing never walk a graph whose branches rejoin."""
+    """The one `Apply` with these fields.
+
+    Equal expressions are the same object, so hashing and comparing never walk a graph whose branches rejoin.
+    """
     key = function, operands, parameters, is_idempotent
     return _applications.get(key) or _applications.setdefault(key, Apply(*key))
 
@@ -54,7 +61,10 @@ def precompute(
     lanes: int,
     known: dict[Apply, Vector],
 ) -> Vector | None:
-    """Trace all that needs no missing input, and add it to `known`."""
+    """Trace each subexpression whose inputs are not None, and add it to `known`.
+
+    Returns the whole expression's result if that is among them.
+    """
     blocked: set[Apply] = set()
 
     def visit(node: Expression) -> Vector | None:
@@ -80,6 +90,7 @@ def evaluate(
     lanes: int,
     known: dict[Apply, Vector] | None = None,
 ) -> Vector:
+    """Trace the expression, reusing the subexpressions that are `known`."""
     result = precompute(expression, inputs, emitter, lanes, dict(known or {}))
     assert result is not None
     return result
@@ -109,6 +120,7 @@ def renumber(expression: Expression, indices: tuple[int, ...]) -> Expression:
 
 
 def is_idempotent(expression: Expression) -> bool:
+    """Whether computing an element twice in place gives what computing it once does."""
     if not isinstance(expression, Apply):
         return True
     return expression.is_idempotent and all(isinstance(operand, Input) for operand in expression.operands)

@@ -19,7 +19,7 @@ def new_module(target: Target) -> Any:
 
 
 class Variable:
-    """A value that changes as the traced code runs."""
+    """A mutable value of the traced code: a stack slot, which LLVM turns into a register."""
 
     def __init__(self, function: "Function", initial: Vector) -> None:
         self._model = initial
@@ -38,17 +38,19 @@ class Variable:
 
 
 class Function(Emitter):
-    """A function of 64-bit integers."""
+    """An LLVM function that is being traced. Its arguments, and any result, are 64-bit integers."""
 
     def __init__(self, module: Any, target: Target, name: str, arguments: int, returns: bool = False) -> None:
         word = llvm_type(S64)
         signature = ir.FunctionType(word if returns else ir.VoidType(), [word] * arguments)
         self.llvm = ir.Function(module, signature, name)
         self.llvm.attributes.add("nounwind")
+        self.module = module
         super().__init__(ir.IRBuilder(self.llvm.append_basic_block()), target)
         self.arguments = [Vector(self, argument, S64) for argument in self.llvm.args]
 
     def finish(self, result: Vector | None = None) -> None:
+        """Return from the traced function."""
         if result is None:
             self.builder.ret_void()
         else:
@@ -63,6 +65,7 @@ class Function(Emitter):
         return Variable(self, initial if isinstance(initial, Vector) else self.constant(initial))
 
     def when(self, condition: Vector) -> AbstractContextManager[None]:
+        """A traced `if`: the block runs only where the scalar condition holds."""
         return self.builder.if_then(condition.llvm)  # type: ignore[no-any-return]
 
     @contextmanager
@@ -84,6 +87,7 @@ class Function(Emitter):
 
     @contextmanager
     def count(self, start: Vector | int, stop: Vector | int) -> Iterator[Vector]:
+        """A traced `for index in range(start, stop)`."""
         counter = self.variable(start)
         with self.loop() as leave_if:
             index = counter.get()
@@ -104,7 +108,7 @@ class Function(Emitter):
         return self.address_of(slot)
 
     def reserve_lines(self, size_bytes: int) -> Vector:
-        """The same for stack memory that starts on a cache line."""
+        """The address of new stack memory that starts on a cache line."""
         return (self.reserve((size_bytes + LINE_BYTES) // WORD_BYTES) + (LINE_BYTES - 1)) & -LINE_BYTES
 
     def load(self, address: Vector, type: Type = S64, lanes: int = SCALAR) -> Vector:
@@ -112,7 +116,7 @@ class Function(Emitter):
         return Vector(self, llvm, type, lanes)
 
     def load_masked(self, address: Vector, type: Type, mask: Vector) -> Vector:
-        """Zeros where the mask is clear, whose memory is not touched."""
+        """Load the lanes that the mask selects. The others are 0, and their memory is not touched."""
         zeros = self.constant(0, type, mask.lanes)
         arguments = self.pointer(address), self.constant(1, S32).llvm, mask.llvm, zeros.llvm
         llvm = self.call(f"llvm.masked.load.{zeros.mangled}.p0", zeros.llvm.type, *arguments)
@@ -139,7 +143,7 @@ class Function(Emitter):
         store = self.builder.store(
             value.llvm, self.pointer(address), align=value.lanes * value.type.bits // 8
         )
-        store.set_metadata("nontemporal", self.builder.module.add_metadata([self.constant(1, S32).llvm]))
+        store.set_metadata("nontemporal", self.module.add_metadata([self.constant(1, S32).llvm]))
 
     def store_masked(self, address: Vector, value: Vector, mask: Vector) -> None:
         arguments = value.llvm, self.pointer(address), self.constant(1, S32).llvm, mask.llvm
@@ -151,9 +155,18 @@ class Function(Emitter):
         self.call("llvm.prefetch.p0", ir.VoidType(), self.pointer(address), read, keep, data)
 
 
+def new_kernel(target: Target, name: str) -> Function:
+    """An empty `void name(int64 *words, void **addresses, int64 unit)`, in a module of its own."""
+    return Function(new_module(target), target, name, arguments=3)
+
+
 @contextmanager
 def replaced_when(function: Function, condition: Vector, values: Sequence[Vector]) -> Iterator[list[Vector]]:
-    """A branch that computes other values. It fills the list, which afterwards holds whichever apply."""
+    """A traced `if` that replaces some values.
+
+    The block assigns the replacements to the list that it is given. After the block, that list holds them
+    if the condition held, and `values` otherwise.
+    """
     variables, results = [function.variable(value) for value in values], list(values)
     with function.when(condition):
         yield results

@@ -2,7 +2,15 @@
 
 from collections.abc import Sequence
 
+from softcann.kernels.counts import ceil_power_of_two, divide_up
 from softcann.kernels.vector import U8, U16, Type, Vector, concatenate, interleave, split, where
+
+_PSHUFB_ENTRIES = 16  # the table of x86's byte shuffle, which is the shortest that any processor takes
+
+
+def padded(table: Sequence[int]) -> list[int]:
+    """A table with zeros added, up to a length that shuffles take."""
+    return [*table, *[0] * (max(_PSHUFB_ENTRIES, ceil_power_of_two(len(table))) - len(table))]
 
 
 def lookup(table: Sequence[int], index: Vector) -> Vector:
@@ -12,9 +20,7 @@ def lookup(table: Sequence[int], index: Vector) -> Vector:
 
         return gather(table, index)
     if index.emitter.target.shuffle_entries and index.lanes > 1:
-        entries = max(16, 1 << (len(table) - 1).bit_length())
-        padded = index.emitter.constants([*table, *[0] * (entries - len(table))], U8)
-        return _shuffle_bytes(padded, len(table), index)
+        return _shuffle_bytes(index.emitter.constants(padded(table), U8), len(table), index)
     result = index.like(table[0])
     for position in range(1, len(table)):
         if table[position] != table[position - 1]:
@@ -23,7 +29,7 @@ def lookup(table: Sequence[int], index: Vector) -> Vector:
 
 
 def lookup_traced(table: Vector, index: Vector, entries: int) -> Vector:
-    """The same for U8 or U16 lanes that were traced from constants, of which the first `entries` count."""
+    """`table[index]` for a U8 or U16 vector that was traced from constants. Its first `entries` count."""
     if table.type == U8:
         return _shuffle_bytes(table, entries, index)
     planes = (table.view(U8).shuffle(range(start, 2 * table.lanes, 2)) for start in (0, 1))
@@ -40,13 +46,13 @@ def _shuffle_bytes(table: Vector, entries: int, index: Vector) -> Vector:
         whole = index.shuffle([lane % index.lanes for lane in range(lanes)])
         return _shuffle_bytes(table, entries, whole).shuffle(range(index.lanes))
     reach = min(target.shuffle_entries, table.lanes)
-    parts = split(table, reach)[: -(-entries // reach)]
-    if target.shuffle_entries == 16 and len(parts) > 8:
+    parts = split(table, reach)[: divide_up(entries, reach)]
+    if target.shuffle_entries == _PSHUFB_ENTRIES and len(parts) > 8:
         # The upper half holds its difference from the lower, which for signed formats is nearly constant.
         lower, upper = parts[:8], [part ^ twin for part, twin in zip(parts[8:], parts, strict=False)]
         result = _chain_shuffles(lower, index & 0x7F)
         return result ^ where(index >= 0x80, _chain_shuffles(upper, index & 0x7F), 0)
-    if target.shuffle_entries == 16 and len(parts) > 1:
+    if target.shuffle_entries == _PSHUFB_ENTRIES and len(parts) > 1:
         return _chain_shuffles(parts, index)
     result = _shuffle_once(parts[0], index)
     for number in range(1, len(parts)):
@@ -56,7 +62,10 @@ def _shuffle_bytes(table: Vector, entries: int, index: Vector) -> Vector:
 
 
 def _chain_shuffles(parts: Sequence[Vector], index: Vector) -> Vector:
-    """pshufb gives 0 for a negative index, so each part can hold its difference from the one before."""
+    """Look up a table of several 16-byte parts with pshufb, which gives 0 for a negative index.
+
+    Each part is XORed with the one before, so XORing the parts' results gives the entry.
+    """
     result = index.like(0)
     for number, part in enumerate(parts):
         difference = part ^ parts[number - 1] if number else part

@@ -1,7 +1,7 @@
-"""The processor's loop: one block of rows and columns, a tile at a time.
+"""The CPU's kernel for a map: one block of rows and columns, a tile at a time.
 
 Fill, contiguous, strided, interleaved and transposed loops differ only in their tile and their accesses.
-There is no scalar tail: the last tile of a row or column steps back, so that it ends where the block does.
+Operand 0 is the output.
 """
 
 import math
@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 
 from softcann.kernels.blocks import COLUMN, ROW, Block, tile_steps
 from softcann.kernels.expression import Expression, evaluate
-from softcann.kernels.function import Function, new_module, replaced_when
+from softcann.kernels.function import Function, new_kernel, replaced_when
 from softcann.kernels.staging import StagingBuffer
 from softcann.kernels.target import LINE_BYTES, Target
-from softcann.kernels.tiles import Tile, TileAccess
+from softcann.kernels.tiles import Start, Tile, TileAccess
 from softcann.kernels.vector import BOOL, S32, Operand, Vector, split, where
 
 
 class Loop(NamedTuple):
-    """Everything that a kernel's code depends on. Sizes and most strides arrive in a `Schedule`."""
+    """A map's kernel: everything that its code depends on. Sizes and most strides arrive in a `Schedule`."""
 
     expression: Expression
     accesses: tuple[TileAccess, ...]  # the output's, then the inputs'
@@ -35,9 +35,9 @@ class Loop(NamedTuple):
     prefetch_bytes: int = 0  # how far ahead of each access to start fetching, for data beyond the cache
 
     def build(self, target: Target, name: str) -> Any:
-        module = new_module(target)
-        _LoopBody(Function(module, target, name, 3), self).emit()
-        return module
+        function = new_kernel(target, name)
+        _LoopBody(function, self).emit()
+        return function.module
 
     @property
     def name(self) -> str:
@@ -51,6 +51,8 @@ class Loop(NamedTuple):
 
 
 class _LoopBody:
+    """The tracer of a `Loop`."""
+
     def __init__(self, function: Function, loop: Loop) -> None:
         self.function, self.loop = function, loop
         self.tiles = [Tile(function, access, loop.tile, loop.order, loop.lanes) for access in loop.accesses]
@@ -61,14 +63,15 @@ class _LoopBody:
             for operand, access in enumerate(loop.accesses)
         ]
 
-    def _sweep(
+    def _tiles_along(
         self, side: int, first_step: Vector | None = None, beyond: Operand = 0
     ) -> AbstractContextManager[tuple[Vector, Vector]]:
+        """Loop over the block's rows or columns, and so many more as `beyond`. See `tile_steps`."""
         return tile_steps(self.function, self.lengths[side] + beyond, self.loop.tile[side], first_step)
 
     def emit(self) -> None:
         if self.loop.staging:
-            self._write_through(StagingBuffer(self.function, *self.loop.staging, self.loop.streams))
+            self._write_staged(StagingBuffer(self.function, *self.loop.staging, self.loop.streams))
         else:
             self._write_rows()
         self.function.finish()
@@ -79,7 +82,7 @@ class _LoopBody:
         ]
 
     def _write_rows(self) -> None:
-        with self._sweep(ROW) as (row, rows_done):
+        with self._tiles_along(ROW) as (row, rows_done):
             starts = self._row_starts(row)
             # An input that is the same in every column is read once a row, and LLVM hoists its arithmetic.
             fixed = {
@@ -95,7 +98,7 @@ class _LoopBody:
         self._prefetch(places)
         return tile.load(places)
 
-    def _prefetch(self, places: Sequence[tuple[Vector, Vector]]) -> None:
+    def _prefetch(self, places: Sequence[Start]) -> None:
         if self.loop.prefetch_bytes:
             # A transposed tile's registers lie on different lines; otherwise several share one.
             per_line = 1 if self.loop.tile[ROW] > 1 else 8 * LINE_BYTES // self.function.target.vector_bits
@@ -127,11 +130,11 @@ class _LoopBody:
 
     def _write_row(self, starts: Sequence[Vector], fixed: dict[int, list[Vector]], rows_done: Vector) -> None:
         function, loop, output = self.function, self.loop, self.tiles[0]
-        with self._sweep(COLUMN, self._aligning_step(starts[0])) as (column, columns_done):
+        with self._tiles_along(COLUMN, self._aligning_step(starts[0])) as (column, columns_done):
             results = self._compute(starts, fixed, column)
             position = starts[0] + column * self.strides[0][COLUMN]
             places = list(output.addresses(self.bases[0], position, self.strides[0]))
-            if loop.writes_once:
+            if loop.writes_once:  # a tile that stepped back has read results as inputs, so keep those lanes
                 with replaced_when(function, (rows_done > 0) | (columns_done > 0), results) as kept:
                     new = zip(self._is_new(ROW, rows_done), self._is_new(COLUMN, columns_done), strict=True)
                     kept[:] = map(where, (row & column for row, column in new), results, output.load(places))
@@ -146,22 +149,23 @@ class _LoopBody:
                 self._prefetch(places)
                 output.store(places, values)
 
-    def _write_through(self, stage: StagingBuffer) -> None:
-        """Fill the stage along the input's lines, and then empty it along the output's."""
+    def _write_staged(self, buffer: StagingBuffer) -> None:
+        """Fill the buffer along the input's rows, and then empty it along the output's."""
         function, output, (row_stride, element_bytes) = self.function, self.tiles[0], self.strides[0]
-        strides = row_stride.like(stage.pitch_bytes), element_bytes
+        strides = row_stride.like(buffer.pitch_bytes), element_bytes
+        # A block writes whole cache lines, so it computes one line's worth of its neighbour's columns too.
         beyond = where(self.block.is_rightmost, 0, element_bytes.like(LINE_BYTES) // element_bytes)
-        with tile_steps(function, self.lengths[ROW], stage.rows) as (band, rows_done):
+        with tile_steps(function, self.lengths[ROW], buffer.rows) as (band, rows_done):
             with (
-                self._sweep(COLUMN, beyond=beyond) as (column, _),
-                function.count(rows_done // self.loop.tile[ROW], stage.rows // self.loop.tile[ROW]) as step,
+                self._tiles_along(COLUMN, beyond=beyond) as (column, _),
+                function.count(rows_done // self.loop.tile[ROW], buffer.rows // self.loop.tile[ROW]) as step,
             ):
                 row = step * self.loop.tile[ROW]
                 places = list(
-                    output.addresses(stage.address, row * strides[ROW] + column * element_bytes, strides)
+                    output.addresses(buffer.address, row * strides[ROW] + column * element_bytes, strides)
                 )
                 output.store(places, output.arrange(self._compute(self._row_starts(band + row), {}, column)))
-            stage.flush(
+            buffer.flush(
                 self.bases[0] + self._row_starts(band)[0],
                 first_row=rows_done,
                 stride_bytes=row_stride,
@@ -171,26 +175,27 @@ class _LoopBody:
             )
 
     def _may_stream(self, addresses: Sequence[Vector], register: Vector) -> Vector:
-        is_aligned = (
-            reduce(operator.or_, addresses) & (register.lanes * register.type.bits // 8 - 1)
-        ).equals(0)
+        """Whether a tile's stores can bypass the cache: they are aligned, and not in place."""
+        register_bytes = register.lanes * register.type.bits // 8
+        is_aligned = (reduce(operator.or_, addresses) & (register_bytes - 1)).equals(0)
         output, *inputs = (base + origin for base, origin in zip(self.bases, self.origins, strict=True))
         # In place, the lines are in the cache already.
         return reduce(operator.and_, (output.differs(other) for other in inputs), is_aligned)
 
     def _aligning_step(self, start: Vector) -> Vector | None:
-        """A first step after which stores start on cache lines. It overlaps the first tile."""
+        """The column of a row's second tile, which overlaps the first so that it starts on a cache line."""
         loop, output = self.loop, self.loop.accesses[0]
         stride = output.strides[COLUMN]
         if not (loop.aligns and stride and self.tiles[0].is_dense):
             return None
         columns, column_bits = loop.tile[COLUMN], stride * output.width_bits
         line_bits = math.gcd(8 * LINE_BYTES, columns * column_bits)
-        # Solve overlap * column_bits = address in bits, modulo a line, where the odd factor has an inverse.
-        even = math.gcd(column_bits, line_bits)
+        # Solve `overlap * column_bits = address_bits` modulo `line_bits`. Once the power of two that they
+        # share is divided out, a column's size has an inverse.
+        shared_factor = math.gcd(column_bits, line_bits)
+        modulus = line_bits // shared_factor
+        inverse = pow(column_bits // shared_factor, -1, modulus)
         address_bits = self.bases[0] * 8 + start * output.position_bits
-        overlap = (address_bits // even * pow(column_bits // even, -1, line_bits // even)) % (
-            line_bits // even
-        )
+        overlap = (address_bits // shared_factor * inverse) % modulus
         per_byte = max(8 // access.width_bits for access in loop.accesses) or 1
-        return overlap.like(columns) - (overlap & -per_byte)
+        return overlap.like(columns) - (overlap & -per_byte)  # packed operands must move by whole bytes

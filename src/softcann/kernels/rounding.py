@@ -7,15 +7,16 @@ and deals with overflow and NaN as it always does.
 from enum import StrEnum
 
 from softcann.dtypes import DType, Encoding, float32
-from softcann.kernels import arithmetic
+from softcann.kernels import arithmetic, hifloat8
 from softcann.kernels.vector import Vector, where
 
 _RANDOM_BITS = 32
-_HIFLOAT8_LEAST_EXPONENT, _HIFLOAT8_GREATEST_EXPONENT = -22, 15
 _HIFLOAT8_WIDTH_ENDS = 3, 7, 15  # the greatest |exponent| that has three, two and one mantissa bits
 
 
 class Rounding(StrEnum):
+    """A rule for choosing between the two values that a number lies between."""
+
     TIES_TO_EVEN = "ties_to_even"
     TIES_AWAY = "ties_away"
     TOWARD_ZERO = "toward_zero"
@@ -24,6 +25,7 @@ class Rounding(StrEnum):
 
 
 def _bits_of(code: Vector, value: float) -> Vector:
+    """The code of a constant, in the float format of `code`."""
     return code.as_float().like(value).as_unsigned()
 
 
@@ -59,10 +61,10 @@ def _precision(exponent: Vector, target: DType) -> tuple[Vector, float]:
     if target.is_integer:
         return exponent, 1.0
     if target.encoding is Encoding.TAPERED:
-        kept = (exponent - _HIFLOAT8_LEAST_EXPONENT).at_most(0)
+        kept = (exponent - hifloat8.LEAST_EXPONENT).at_most(0)
         for bits, end in enumerate(reversed(_HIFLOAT8_WIDTH_ENDS), 1):
             kept = where(abs(exponent) <= end, bits, kept)
-        return kept, 2.0**_HIFLOAT8_LEAST_EXPONENT
+        return kept, 2.0**hifloat8.LEAST_EXPONENT
     least_exponent = 1 - target.bias - target.mantissa_bits
     return (exponent - least_exponent).at_most(target.mantissa_bits), 2.0**least_exponent
 
@@ -79,19 +81,19 @@ def _hybrid_rounds_up(near: _Neighbours, source: DType, is_half_way: Vector) -> 
     # Overflow, and all that lies under half the least value, go as they do with ties away.
     is_nearest = (
         (abs(near.exponent) <= _HIFLOAT8_WIDTH_ENDS[0])
-        | (near.exponent >= _HIFLOAT8_GREATEST_EXPONENT)
-        | (near.exponent < _HIFLOAT8_LEAST_EXPONENT - 1)
+        | (near.exponent >= hifloat8.GREATEST_EXPONENT)
+        | (near.exponent < hifloat8.LEAST_EXPONENT - 1)
     )
     return where(is_nearest, is_half_way, (near.fraction >> (float32.bits - compared_bits)) >= threshold)
 
 
 def _signed(magnitude: Vector, near: _Neighbours, code: Vector, wide: DType) -> Vector:
-    """With the input's sign. An infinity or a NaN stays as it was."""
+    """A rounded magnitude with the input's sign. An infinity or a NaN stays as it was."""
     return where(near.magnitude > wide.largest_code, code, magnitude | (code & wide.sign_mask))
 
 
 def directed(code: Vector, wide: DType, target: DType, rounding: Rounding, source: DType) -> Vector:
-    """Any rounding that takes no random bits. `code` is of `wide`, and was widened from `source`."""
+    """Round by any rule that takes no random bits. `code` is of `wide`, and was widened from `source`."""
     near, half = _Neighbours(code, wide, target), wide.sign_mask
     if rounding is Rounding.TOWARD_ZERO:  # which never overflows to infinity
         below = near.below if target.is_integer else near.below.at_most(_bits_of(code, target.largest))
@@ -105,7 +107,7 @@ def directed(code: Vector, wide: DType, target: DType, rounding: Rounding, sourc
 
 
 def stochastic(code: Vector, random: Vector, wide: DType, target: DType) -> Vector:
-    """Away from zero if the lowest 32 random bits, as a fraction, are less than the way there."""
+    """Round away from zero if the lowest 32 random bits, as a fraction, are below `_Neighbours.fraction`."""
     near = _Neighbours(code, wide, target)
     threshold = (random & ((1 << _RANDOM_BITS) - 1)).to(code.type)
     is_up = threshold < (near.fraction >> (wide.bits - _RANDOM_BITS))
@@ -134,6 +136,6 @@ def _nearest_hifloat8(magnitude: Vector, sign: Vector) -> Vector:
     half_step = magnitude.like(1 << (float32.mantissa_bits - 1))
     for bits, end in enumerate(reversed(_HIFLOAT8_WIDTH_ENDS), 1):
         half_step = where(distance <= end, 1 << (float32.mantissa_bits - 1 - bits), half_step)
-    least = 2.0**_HIFLOAT8_LEAST_EXPONENT
+    least = 2.0**hifloat8.LEAST_EXPONENT
     rounded = ((magnitude + half_step) & -(2 * half_step)).at_least(_bits_of(magnitude, least))
     return where(magnitude < _bits_of(magnitude, least / 2), 0, rounded | sign)

@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from softcann.kernels.blocks import ROW
+from softcann.kernels.counts import divide_up
 from softcann.kernels.expression import Apply, Expression, applications_in, inputs_of, precompute
-from softcann.kernels.function import Function, new_module
+from softcann.kernels.function import Function, new_kernel
 from softcann.kernels.sweeps import FoldStep, Parts, Sweep, SweepBody
 from softcann.kernels.target import Target
 from softcann.kernels.vector import Vector
@@ -31,9 +32,9 @@ class ShortLines(NamedTuple):
         return self.sweep.name
 
     def build(self, target: Target, name: str) -> Any:
-        module = new_module(target)
-        _GroupBody(Function(module, target, name, 3), self).emit()
-        return module
+        function = new_kernel(target, name)
+        _GroupBody(function, self).emit()
+        return function.module
 
 
 class _ByLine:
@@ -64,6 +65,8 @@ def _combine_lanes(fold: FoldStep, vectors: list[Vector]) -> Vector:
 
 
 class _GroupBody(SweepBody):
+    """The tracer of `ShortLines`."""
+
     def __init__(self, function: Function, kernel: ShortLines) -> None:
         super().__init__(function, kernel.sweep)
         self.is_one_tile = kernel.is_one_tile
@@ -75,7 +78,7 @@ class _GroupBody(SweepBody):
         partials = {
             step.result: self._partials(step) for step in self.sweep.steps if isinstance(step, FoldStep)
         }
-        with function.count(0, (rows + (lanes - 1)) // lanes) as group:
+        with function.count(0, divide_up(rows, lanes)) as group:
             self.starts = self._moved(self.block.origins, ROW, group * lanes)
             self.count = (rows - group * lanes).at_most(lanes)
             for step in self.sweep.steps:
@@ -92,7 +95,7 @@ class _GroupBody(SweepBody):
         function.finish()
 
     def _partials(self, fold: FoldStep) -> Vector:
-        """Room for a vector from each line. It starts with the identity, as a group may not fill it."""
+        """Stack space for a vector from each line, set to the identity because a group may not fill it."""
         lanes = self.sweep.lanes
         room = self.function.reserve_lines(lanes * lanes * fold.identity.type.bits // 8)
         for line in range(lanes):

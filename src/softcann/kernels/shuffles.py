@@ -1,8 +1,9 @@
 """Moving lanes between registers: one routine for strides, interleaving and transposes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from softcann.kernels.vector import Vector
+from softcann.kernels.counts import ceil_power_of_two
+from softcann.kernels.vector import Vector, split
 
 Lane = tuple[int, int]  # a register's number, and a lane in it
 
@@ -30,6 +31,14 @@ def transposed(registers: Sequence[Vector]) -> Sequence[Vector]:
     return result
 
 
+def reduce_lanes(combine: Callable[[Vector, Vector], Vector], vector: Vector) -> Vector:
+    """All of a vector's lanes combined, by halves, in every lane."""
+    lanes = vector.lanes
+    while vector.lanes > 1:
+        vector = combine(*split(vector, vector.lanes // 2))
+    return vector.shuffle([0] * lanes)
+
+
 def _merge(registers: Sequence[Vector], wanted: Sequence[Sequence[Lane]]) -> list[Vector]:
     """Merge the registers in pairs, keeping only wanted lanes, until two are left.
 
@@ -49,13 +58,14 @@ def _merge(registers: Sequence[Vector], wanted: Sequence[Sequence[Lane]]) -> lis
     if longest > max(registers[used[0]].lanes, *map(len, wanted)):
         middle = len(wanted) // 2
         return _merge(registers, wanted[:middle]) + _merge(registers, wanted[middle:])
-    length = 1 << (longest - 1).bit_length()
+    length = ceil_power_of_two(longest)
     merged = [_pick(registers, [*pair, *[next(iter(pair))] * (length - len(pair))]) for pair in kept]
     moved = [[(pair_of[lane[0]], kept[pair_of[lane[0]]][lane]) for lane in lanes] for lanes in wanted]
     return _merge(merged, moved)
 
 
 def _pick(registers: Sequence[Vector], lanes: Sequence[Lane]) -> Vector:
+    """A vector of these lanes, which lie in at most two registers."""
     first, last = min(lanes)[0], max(lanes)[0]
     indices = [lane + (register != first) * registers[first].lanes for register, lane in lanes]
     if indices == list(range(registers[first].lanes)):

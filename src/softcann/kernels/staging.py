@@ -1,8 +1,8 @@
-"""A stage: a block of a transposed result on the stack, on its way to the output.
+"""A staging buffer: a block of a transposed result on the stack, on its way to the output.
 
 A plain transpose touches many rows of both sides at once. Where those lie a power of two apart they evict
 each other from the cache, and streaming stores, which must fill whole cache lines, cannot be used at all.
-A stage is filled along the input's rows and emptied along the output's, so each side is walked in order.
+The buffer is filled along the input's rows and emptied along the output's, so each side is walked in order.
 """
 
 from softcann.kernels.function import Function
@@ -15,9 +15,8 @@ class StagingBuffer:
 
     def __init__(self, function: Function, rows: int, block_bytes: int, streams: bool) -> None:
         self._function, self.rows, self._streams = function, rows, streams
-        self.pitch_bytes = (
-            2 * block_bytes + LINE_BYTES
-        )  # an odd count of lines spreads the rows over the sets
+        # An odd count of cache lines spreads the rows over the cache's sets.
+        self.pitch_bytes = 2 * block_bytes + LINE_BYTES
         self.address = function.reserve_lines(rows * self.pitch_bytes)
 
     def flush(
@@ -30,7 +29,7 @@ class StagingBuffer:
         is_first: Vector,
         is_last: Vector,
     ) -> None:
-        """Write each line that starts in a row's `size_bytes`.
+        """Copy the rows to the output: each cache line of it that starts within a row's `size_bytes`.
 
         Every block but the last has staged one line more than that, so only the two ends of the output's
         rows are ragged.
@@ -39,7 +38,7 @@ class StagingBuffer:
         with function.count(first_row, self.rows) as row:
             source, target = self.address + row * self.pitch_bytes, output + row * stride_bytes
             last_start = size_bytes - LINE_BYTES
-            skipped = (row.like(0) - target) & (LINE_BYTES - 1)
+            skipped = (row.like(0) - target) & (LINE_BYTES - 1)  # bytes before the first line starts
             lines = (where(is_last, size_bytes, size_bytes + (LINE_BYTES - 1)) - skipped) // LINE_BYTES
             with function.when(is_first & skipped.differs(0)):
                 self._copy_line(target, source, streaming=False)

@@ -1,7 +1,8 @@
-"""The processor's general loop, for reductions, scans, gathers and scatters.
+"""The CPU's kernel for a sweep: the general loop, for reductions, scans, gathers and scatters.
 
-A job's axes are either kept or swept. The elements that share their kept indices form a *line*. Lines are
-independent, and each is taken through a list of steps while it is in cache. Softmax is three:
+A job's axes are either kept or swept. The elements that share their kept indices form a *line*, such as
+a row of logits. Lines are independent, and each is taken through a list of steps while it is in cache. A
+*fold* reduces a line to one value, and a *write* stores results. Softmax is three steps:
 
     Fold    m = the maximum of x
     Fold    s = the sum of exp(x - m)
@@ -15,6 +16,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from softcann.kernels.blocks import COLUMN, ROW, Block, tile_steps
+from softcann.kernels.counts import divide_up
 from softcann.kernels.expression import (
     Apply,
     Constant,
@@ -24,20 +26,21 @@ from softcann.kernels.expression import (
     inputs_of,
     precompute,
 )
-from softcann.kernels.function import WORD_BYTES, Function, Variable, new_module, replaced_when
+from softcann.kernels.function import WORD_BYTES, Function, Variable, new_kernel, replaced_when
+from softcann.kernels.shuffles import reduce_lanes
 from softcann.kernels.target import LINE_BYTES, Target
-from softcann.kernels.tiles import Tile, TileAccess
+from softcann.kernels.tiles import Start, Tile, TileAccess
 from softcann.kernels.vector import S32, S64, Type, Vector, concatenate, split, where
 
 _SWEPT = 2  # the first swept axis of a block, after its rows and columns
-KEPT_BYTES = 32 << 10  # the room on the stack for a line of kept values
+SAVED_BYTES = 32 << 10  # the room on the stack for a line of `Sweep.saved`
 _BLOCK_STEPS = 32  # values that a lane adds up before the total moves on, which bounds the rounding error
 
-Parts: TypeAlias = list[Vector]  # a tile's elements
+Parts: TypeAlias = list[Vector]  # a tile's elements, as one vector for each register
 
 
 class FoldStep(NamedTuple):
-    """Combine an expression's values along each line. Later steps read the result as `Input(result)`."""
+    """A step that reduces an expression along each line. Later steps read the result as `Input(result)`."""
 
     result: int
     expression: Expression
@@ -47,7 +50,7 @@ class FoldStep(NamedTuple):
 
 
 class WriteStep(NamedTuple):
-    """Store an expression into an operand. It may read the running values of some scans."""
+    """A step that stores an expression into an operand. It may read the running values of some scans."""
 
     output: int
     expression: Expression
@@ -56,7 +59,7 @@ class WriteStep(NamedTuple):
 
 
 class SweepOperand(NamedTuple):
-    """What is known of an operand while compiling. `Input(i)` reads operand i."""
+    """What is known of a sweep's operand while compiling. `Input(i)` reads operand i."""
 
     access: TileAccess  # along the tile
     is_fixed: bool  # the same all along a line
@@ -65,7 +68,7 @@ class SweepOperand(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """Everything that a kernel's code depends on.
+    """A sweep's kernel: everything that its code depends on.
 
     Its words are the swept lengths, a stride and a length for each index of each operand, and a `Schedule`.
     """
@@ -74,10 +77,10 @@ class Sweep(NamedTuple):
     operands: tuple[SweepOperand, ...]
     swept_axes: int
     is_along_line: bool  # tiles lie along the last swept axis, not along the columns
-    extent: int
-    lanes: int
+    extent: int  # the elements in a tile
+    lanes: int  # in each of a tile's parts
     prefetch_bytes: int = 0
-    kept: Apply | None = None  # a fold's expression that later steps share, and so read back from the stack
+    saved: Apply | None = None  # a fold's expression that later steps share, and so read back from the stack
     scattered_rows: tuple[int, ...] = ()  # gathered operands whose line is prefetched at the start of a row
 
     @property
@@ -85,24 +88,24 @@ class Sweep(NamedTuple):
         return "row" if self.is_along_line else "column"
 
     def build(self, target: Target, name: str) -> Any:
-        module = new_module(target)
-        SweepBody(Function(module, target, name, 3), self).emit()
-        return module
+        function = new_kernel(target, name)
+        SweepBody(function, self).emit()
+        return function.module
 
 
 def _clamped(index: Vector, length: Vector) -> Vector:
-    """An index that counts from the start and lies inside its axis, whatever it was."""
+    """An index with negative values counted from the end, and then clamped into its axis."""
     wide = index.to(S64)
     return where(wide < 0, wide + length, wide).at_least(0).at_most(length - 1)
 
 
 class SweepBody:
-    """Writes a sweep's kernel."""
+    """The tracer of a `Sweep`."""
 
     def __init__(self, function: Function, sweep: Sweep) -> None:
         self.function, self.sweep = function, sweep
         self.parts = sweep.extent // sweep.lanes
-        self.kept_type: Type | None = None  # once the kept values are on the stack
+        self.saved_type: Type | None = None  # once the saved values are on the stack
         self.known: dict[Apply, Vector] = {}  # subexpressions that were computed before the line began
         words, count = function.arguments[0], sweep.swept_axes
         self.swept_lengths = [function.word(words, axis) for axis in range(count)]
@@ -129,8 +132,8 @@ class SweepBody:
 
     def emit(self) -> None:
         function, sweep = self.function, self.sweep
-        if sweep.kept:
-            self.stack = function.reserve_lines(KEPT_BYTES)
+        if sweep.saved:
+            self.stack = function.reserve_lines(SAVED_BYTES)
         with function.count(0, self.block.lengths[ROW]) as row:
             starts = self._moved(self.block.origins, ROW, row)
             for number in sweep.scattered_rows:
@@ -204,12 +207,13 @@ class SweepBody:
         given: dict[int, Parts],
         hoisted: list[dict[Apply, Vector]] | None = None,
     ) -> Parts:
-        if hoisted and self.sweep.kept and self.kept_type:
+        """An expression's values at a tile. The inputs that are not `given` are loaded."""
+        if hoisted and self.sweep.saved and self.saved_type:
             stored = (
-                self.function.load(at, self.kept_type, self.sweep.lanes)
-                for at in self._kept_places(self.kept_type)
+                self.function.load(at, self.saved_type, self.sweep.lanes)
+                for at in self._saved_places(self.saved_type)
             )
-            hoisted = [known | {self.sweep.kept: each} for known, each in zip(hoisted, stored, strict=True)]
+            hoisted = [known | {self.sweep.saved: each} for known, each in zip(hoisted, stored, strict=True)]
         hoisted = hoisted or self._hoist(expression, positions, given)
         missing = sorted(inputs_of(expression) - given.keys())
         values = given | {number: self._load(number, positions) for number in missing}
@@ -221,7 +225,7 @@ class SweepBody:
         )
         return split(result, self.sweep.lanes)
 
-    def _kept_places(self, lane: Type) -> list[Vector]:
+    def _saved_places(self, lane: Type) -> list[Vector]:
         starts = range(0, self.sweep.extent, self.sweep.lanes)
         return [self.stack + (self.line_index + start) * (lane.bits // 8) for start in starts]
 
@@ -237,7 +241,7 @@ class SweepBody:
         return position
 
     def _lane_positions(self, number: int, positions: list[Vector]) -> Parts:
-        """The same for each lane, where they are not."""
+        """An operand's position for each lane, where its indices vary over a tile."""
         lanes = self.sweep.lanes
         start, step = positions[number].splat(lanes), self.strides[number][self.tile_axis].splat(lanes)
         found = [start + step * part for part in self._lane_numbers(S64)]
@@ -251,10 +255,10 @@ class SweepBody:
     def _prefetch_line(self, number: int, start: Vector) -> None:
         """Fetch a gather's whole axis in order. Picks in any other order would each wait for memory."""
         ((_, stride, length),) = self.indexed_axes[number]
-        with self.function.count(0, (stride * length + (LINE_BYTES - 1)) // LINE_BYTES) as line:
+        with self.function.count(0, divide_up(stride * length, LINE_BYTES)) as line:
             self.function.prefetch(self.block.bases[number] + start + line * LINE_BYTES)
 
-    def _places(self, number: int, positions: list[Vector]) -> list[tuple[Vector, Vector]]:
+    def _places(self, number: int, positions: list[Vector]) -> list[Start]:
         position, stride = self._position(number, positions), self.strides[number][self.tile_axis]
         return list(self.tiles[number].addresses(self.block.bases[number], position, [stride]))
 
@@ -324,9 +328,9 @@ class SweepBody:
         totals, finished, count = self._totals(fold), self._totals(fold), function.variable(0)
         with self._along_line(starts) as (positions, done):
             values = self._compute(fold.expression, positions, fixed, hoisted)
-            if fold.expression is self.sweep.kept:
-                self.kept_type = fold.identity.type
-                for address, value in zip(self._kept_places(self.kept_type), values, strict=True):
+            if fold.expression is self.sweep.saved:
+                self.saved_type = fold.identity.type
+                for address, value in zip(self._saved_places(self.saved_type), values, strict=True):
                     function.store(address, value)
             values = self._new_only(fold, values, done)
             for total, value in zip(totals, values, strict=True):
@@ -349,9 +353,7 @@ class SweepBody:
         if not self.sweep.is_along_line:
             return results
         (result,) = results
-        while result.lanes > 1:
-            result = fold.combine(*split(result, result.lanes // 2))
-        return [result.shuffle([0] * self.sweep.lanes)] * self.parts
+        return [reduce_lanes(fold.combine, result)] * self.parts
 
     def _write(
         self, write: WriteStep, starts: list[Vector], fixed: dict[int, Parts], lines_done: Vector

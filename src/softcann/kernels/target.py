@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
-LINE_BYTES = 64  # of the cache
+LINE_BYTES = 64  # the size of a cache line
 
 
 @dataclass(frozen=True)
 class Target:
+    """A processor to compile for."""
+
     triple: str
     cpu: str
     features: frozenset[str] = frozenset()  # LLVM's names
@@ -28,8 +30,12 @@ class Target:
         return 512 if "avx512bw" in self.features else 256 if "avx2" in self.features else 128
 
     @property
+    def vector_registers(self) -> int:
+        return 32 if self.vector_bits == 512 or self.is_arm else 16
+
+    @property
     def converts_float16(self) -> bool:
-        """Elsewhere LLVM would call a runtime library that is absent."""
+        """Whether instructions convert float16. Without them LLVM would call a library that is absent."""
         return self.is_arm or self.is_gpu or "f16c" in self.features
 
     @property

@@ -25,7 +25,7 @@ S16, S32, S64 = (Type("s", bits) for bits in (16, 32, 64))
 F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
 SCALAR = 0  # the lane count of a value that is no vector
 
-Operand: TypeAlias = "Vector | int | float"
+Operand: TypeAlias = "Vector | int | float"  # of an operator such as `+`
 
 _FLOATS = {16: ir.HalfType(), 32: ir.FloatType(), 64: ir.DoubleType()}
 
@@ -88,6 +88,7 @@ class Vector:
         return f"{f'v{self.lanes}' if self.lanes else ''}{'f' if self.type.is_float else 'i'}{self.type.bits}"
 
     def like(self, value: Operand) -> "Vector":
+        """A constant with this vector's type and lane count. A vector is returned as it is."""
         return value if isinstance(value, Vector) else self.emitter.constant(value, self.type, self.lanes)
 
     def _new(self, llvm: Any, type: Type | None = None) -> "Vector":
@@ -106,6 +107,7 @@ class Vector:
         return self._new(compare(relation, self.llvm, self.like(other).llvm), BOOL)
 
     def intrinsic(self, name: str, *others: Operand) -> "Vector":
+        """Call `llvm.<name>` on operands of this type, for a result of this type."""
         arguments = [self.like(value).llvm for value in (self, *others)]
         return self._new(self.emitter.call(f"llvm.{name}.{self.mangled}", self.llvm.type, *arguments))
 
@@ -240,12 +242,13 @@ class Vector:
         return self._new(getattr(self.emitter.builder, name)(self.llvm, llvm_type(type, self.lanes)), type)
 
     def _narrows_by_permutes(self, type: Type) -> bool:
-        """AVX-512 narrows one register at a time, and must then join the results. A permute takes two."""
+        """Whether to narrow with permutes, which take two AVX-512 registers where truncation takes one."""
         target = self.emitter.target
         spans_registers = self.lanes * self.type.bits > target.vector_bits
         return 8 <= type.bits < self.type.bits and spans_registers and target.shuffle_entries == 128
 
     def _low_half(self) -> "Vector":
+        """The lower bits of each lane, picked from pairs of registers."""
         half = Type("u", self.type.bits // 2)
         lanes = self.emitter.target.vector_bits // half.bits
         registers = [register.fenced() for register in split(self.view(half), lanes)]
@@ -319,8 +322,10 @@ def concatenate(parts: Sequence[Vector]) -> Vector:
 
 
 def split(vector: Vector, lanes: int) -> list[Vector]:
+    """Cut a vector into consecutive vectors of `lanes`."""
     return [vector.shuffle(range(start, start + lanes)) for start in range(0, vector.lanes, lanes)]
 
 
 def interleave(first: Vector, second: Vector) -> Vector:
+    """The lanes of two vectors in turn: `first[0], second[0], first[1], ...`."""
     return first.shuffle([lane + side for lane in range(first.lanes) for side in (0, first.lanes)], second)

@@ -12,7 +12,7 @@ def truncating_divide(dividend: Vector, divisor: Vector) -> Vector:
 
 
 def power(base: Vector, exponent: Vector) -> Vector:
-    """By squaring; it wraps. A negative exponent gives 0, unless the base is 1 or -1."""
+    """An integer power, which wraps. A negative exponent gives 0, unless the base is 1 or -1."""
 
     def step(product: Vector, square: Vector, bits: Vector) -> tuple[list[Vector], Vector]:
         product = where((bits & 1).differs(0), product * square, product)
@@ -23,7 +23,7 @@ def power(base: Vector, exponent: Vector) -> Vector:
 
 
 def gcd(first: Vector, second: Vector) -> Vector:
-    """Euclid's algorithm, on the magnitudes."""
+    """The greatest common divisor of the magnitudes, by Euclid's algorithm."""
 
     def step(larger: Vector, smaller: Vector) -> tuple[list[Vector], Vector]:
         is_done = smaller.equals(0)
@@ -34,11 +34,11 @@ def gcd(first: Vector, second: Vector) -> Vector:
 
 
 def shift_left(x: Vector, count: Vector) -> Vector:
-    """A count that is negative, or the width or more, shifts every bit out."""
+    """`x << count`. A count that is negative, or the width or more, shifts every bit out."""
     return where(count.as_unsigned() < x.type.bits, x << (count & (x.type.bits - 1)), 0)
 
 
 def shift_right(x: Vector, count: Vector) -> Vector:
-    """The same to the right, where a signed value keeps its sign."""
+    """`x >> count`, with the counts of `shift_left`. A signed value keeps its sign."""
     last = x.type.bits - 1
     return where(count.as_unsigned() <= last, x >> (count & last), (x >> last) >> 1)

@@ -1,4 +1,4 @@
-"""The processor as a back end."""
+"""The CPU back end: a job is planned into pieces, whose kernels are compiled and launched on threads."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +17,7 @@ from softcann.backends.cpu.tiling import plan_loops
 from softcann.backends.job import AnyJob, Job, NumPyJob, SweepJob
 from softcann.backends.llvm import host_target
 from softcann.backends.products import Product
+from softcann.kernels.counts import divide_up
 from softcann.kernels.loops import Loop
 from softcann.kernels.target import Target
 
@@ -46,7 +47,7 @@ def plan_pieces(job: AnyJob, target: Target | None = None) -> list[Piece]:
 
 
 def count_native_calls(job: AnyJob, piece: Piece) -> int:
-    """How many native calls a piece takes. A long one returns to Python in between, which lets Ctrl-C in."""
+    """How many native calls a piece takes. A long one returns to Python in between, so that Ctrl-C works."""
     work = max(piece.footprint_bytes, *(layout.size for layout in job.layouts))
     return work // _WORK_BETWEEN_INTERRUPTS + 1
 
@@ -58,14 +59,14 @@ def prepare(job: AnyJob, threads: int | None = None) -> Callable[..., object]:
     if all(count_native_calls(job, piece) == 1 for piece in pieces):
         return link([Launch(piece, operands) for piece in pieces], threads=threads).bound()
 
-    def run_in_stretches(*addresses: int) -> None:
+    def run_interruptibly(*addresses: int) -> None:
         for piece in pieces:
-            step = -(-piece.units // count_native_calls(job, piece))
+            step = divide_up(piece.units, count_native_calls(job, piece))
             for first in range(0, piece.units, step):
                 units = range(first, min(first + step, piece.units))
                 link([Launch(piece, operands, units)], threads=threads).bound()(*addresses)
 
-    return run_in_stretches
+    return run_interruptibly
 
 
 def describe(job: AnyJob) -> str:

@@ -34,7 +34,7 @@ def load_with_python(module: Any, *names: str) -> list[int]:
 
 
 def binder(name: str, address: int) -> Callable[[object], Callable[..., Any]]:
-    """A way to bind a native function to an object, which gives a built-in function."""
+    """A function that binds the native function at `address` to an object, giving a Python built-in."""
     definition = _MethodDefinition(name.encode(), address, _METH_FASTCALL)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # built-ins point into it, to the very end
     return lambda bound: _new_builtin(definition, bound, None)

@@ -15,6 +15,8 @@ _SPARE_MAPPINGS = 24  # LLVM aborts the process if it cannot map its code, so th
 
 
 class Compiled(NamedTuple):
+    """A kernel's machine code."""
+
     address: int
     code: llvm.Code  # whoever may call the address holds this
 
@@ -53,6 +55,7 @@ def _make_room() -> None:
 
 
 def compiled(kernel: Kernel) -> Compiled:
+    """A kernel's code for this processor, compiled on first use."""
     key = type(kernel), kernel
     if (found := _kernels.get(key)) is None:
         with llvm.LOCK:

@@ -16,6 +16,7 @@ from softcann.backends.cpu.compiled import Compiled, compiled
 from softcann.backends.cpu.memory import bytes_address
 from softcann.backends.cpu.pieces import Piece
 from softcann.backends.cpu.threads import STATE, get_num_threads
+from softcann.kernels.counts import divide_up
 from softcann.kernels.function import WORD_BYTES, Function, new_module
 from softcann.kernels.vector import S64, Vector, where
 
@@ -36,7 +37,10 @@ NEVER = 1 << 62  # a distance that no two addresses have
 
 
 class Hazard(NamedTuple):
-    """A slot that is read after, or while, another is written. Distances run from `written` to `read`."""
+    """A pair of slots that must not overlap: one is read after, or while, the other is written.
+
+    Distances run from the address of `written` to that of `read`.
+    """
 
     written: int
     read: int
@@ -50,6 +54,8 @@ class Hazard(NamedTuple):
 
 
 class Launch(NamedTuple):
+    """One run of a piece, and where its operands' addresses come from."""
+
     piece: Piece
     operands: Sequence[tuple[int, int]]  # each a slot, and a distance in bytes from its address
     units: range | None = None  # all, by default
@@ -60,6 +66,7 @@ def _stack_words(function: Function, count: Vector) -> Vector:
 
 
 def _run(function: Function) -> None:
+    """Trace `run`: check the hazards, and then share out each launch in turn."""
     table, frame = function.arguments
     with function.when(function.word(table, _NEEDS_PYTHON).differs(0)):
         function.finish(function.constant(1))
@@ -95,7 +102,7 @@ def _run(function: Function) -> None:
 
 
 def _run_from_python(function: Function) -> None:
-    """The same as a built-in function, bound to the table, whose arguments are the frame."""
+    """Trace `run` as a built-in function, which is bound to the table and takes the frame as arguments."""
     bound, arguments, count = function.arguments
     table = function.invoke("PyBytes_AsString", bound, result=S64)
     frame = _stack_words(function, count)
@@ -115,8 +122,8 @@ def _trace() -> Any:
     target = llvm.native_target()
     module = new_module(target)
     pool.add_pool(module, target, STATE)
-    _run(Function(module, target, "run", 2, returns=True))
-    _run_from_python(Function(module, target, "run_from_python", 3, returns=True))
+    _run(Function(module, target, "run", arguments=2, returns=True))
+    _run_from_python(Function(module, target, "run_from_python", arguments=3, returns=True))
     return module
 
 
@@ -125,7 +132,7 @@ _bind = binder("run", _entry)
 
 
 class Table(bytes):
-    """A table's words. It keeps its kernels' code alive."""
+    """A table of hazards and launches, as the words that `run` reads. It keeps its kernels' code alive."""
 
     kernels: list[Compiled]
 
@@ -150,7 +157,7 @@ def link(launches: Sequence[Launch], hazards: Iterable[Hazard] = (), threads: in
     for (piece, operands, units), kernel in zip(launches, kernels, strict=True):
         units = units or range(piece.units)
         useful = min(len(units), piece.footprint_bytes // _BYTES_PER_THREAD) if piece.is_divisible else 1
-        claim = -(-piece.units * _CLAIM_BYTES // (piece.footprint_bytes + 1))
+        claim = divide_up(piece.units * _CLAIM_BYTES, piece.footprint_bytes + 1)
         size = _LAUNCH_WORDS + 2 * len(operands) + len(piece.words)
         words.extend([size, kernel.address, units.start, units.stop, min(useful, threads or useful), claim])
         words.extend([len(operands), *(word for operand in operands for word in operand), *piece.words])

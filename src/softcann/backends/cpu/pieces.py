@@ -1,4 +1,4 @@
-"""A piece: one kernel with its run-time words, divided into the units that threads share."""
+"""Pieces: each is one kernel with its run-time words. A job is planned into one piece, or a few in order."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -8,7 +8,7 @@ from softcann.kernels.blocks import COLUMN, ROW, Schedule
 from softcann.kernels.target import Target
 from softcann.kernels.tiles import TileAccess
 
-UNIT_BYTES = 32 << 10  # the least in a unit; large jobs have larger ones
+LEAST_UNIT_BYTES, _MOST_UNIT_BYTES = 32 << 10, 1 << 20  # enough to hide the cost of locating a unit's block
 
 
 class Kernel(Protocol):
@@ -22,11 +22,18 @@ class Kernel(Protocol):
 
 
 class Piece(NamedTuple):
+    """A kernel, its words, and how many work units threads can share out. See `kernels.blocks`."""
+
     kernel: Kernel
     words: Sequence[int]
     units: int
     footprint_bytes: int  # the memory that it moves, or as much as would take as long
     is_divisible: bool = True  # whether no two units write the same byte
+
+
+def size_unit(footprint_bytes: int, units: int) -> int:
+    """The bytes in a work unit, so that a large job has about `units` of them for threads to balance."""
+    return min(max(LEAST_UNIT_BYTES, footprint_bytes // units), _MOST_UNIT_BYTES)
 
 
 def schedule_blocks(
@@ -49,8 +56,8 @@ def schedule_blocks(
         steps.append((abs(strides[leader]) * block[side], step))
     starts = [at - access.skipped * access.width_bits for at, access in zip(offsets, accesses, strict=True)]
     return Schedule(
-        (inner[ROW].length, inner[COLUMN].length),
-        block,
-        list(zip(scaled(starts), *(scaled(axis.strides) for axis in inner), strict=True)),
-        [step for _, step in sorted(steps) if step[0] > 1],
+        lengths=(inner[ROW].length, inner[COLUMN].length),
+        block=block,
+        operands=list(zip(scaled(starts), *(scaled(axis.strides) for axis in inner), strict=True)),
+        axes=[step for _, step in sorted(steps) if step[0] > 1],
     )

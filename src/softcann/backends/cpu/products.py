@@ -8,11 +8,13 @@ from softcann.backends.cpu.pieces import Piece
 from softcann.backends.llvm import host_target
 from softcann.backends.products import EXTRAS, Product
 from softcann.dtypes import bfloat16, float32
+from softcann.kernels.counts import divide_up, round_up
 from softcann.kernels.products import blocks, dots, strips
 from softcann.kernels.products.arithmetic import WORD_BITS, Arithmetic, word_lanes
 from softcann.kernels.products.matrices import COLUMNS, ROWS, Storage
+from softcann.kernels.products.operands import Form
 from softcann.kernels.products.packing import LeftPacking
-from softcann.kernels.products.units import Form, Grid, Place, Sizes
+from softcann.kernels.products.units import Grid, Place, Sizes
 from softcann.kernels.target import Target
 from softcann.views import Layout
 
@@ -28,21 +30,21 @@ _MULTIPLIES_PER_BYTE = 4  # that a core does in the time that it streams one byt
 _SCRATCH = 1  # its number among a job's addresses
 
 
-class _Operand(NamedTuple):
-    """A layout's last two axes and its batch, in bits."""
+class _MatrixOperand(NamedTuple):
+    """One operand of a product: where its matrices lie, and its batch strides, in bits."""
 
     layout: Layout
     place: Place[int]
     batch_strides: tuple[int, ...]
     mantissa_bits: int = 0
 
-    def transposed(self) -> "_Operand":
+    def transposed(self) -> "_MatrixOperand":
         place = self.place
         return self._replace(
             place=place._replace(row_stride=place.column_stride, column_stride=place.row_stride)
         )
 
-    def after_scratch(self) -> "_Operand":
+    def after_scratch(self) -> "_MatrixOperand":
         """With the number that its address has once the job has scratch memory."""
         index = self.place.address_index
         return self._replace(place=self.place._replace(address_index=index + (index >= _SCRATCH)))
@@ -64,7 +66,7 @@ class _Problem(NamedTuple):
     columns: int
     depth: int
     batch: tuple[int, ...]
-    operands: dict[str, _Operand]  # by the job's field names, in its order
+    operands: dict[str, _MatrixOperand]  # by the job's field names, in its order
 
 
 def plan_product(job: Product, target: Target) -> list[Piece]:
@@ -137,17 +139,17 @@ def _choose_kernel(
     return kernel, dots.step_elements(form.right), _dots_block(problem, target)
 
 
-def _grid(sizes: Sizes[int], batch: tuple[int, ...], operands: list[_Operand]) -> Grid:
+def _grid(sizes: Sizes[int], batch: tuple[int, ...], operands: list[_MatrixOperand]) -> Grid:
     axes = zip(batch, *(operand.batch_strides for operand in operands), strict=True)
     return Grid(sizes, [operand.place for operand in operands], [axis for axis in axes if axis[0] > 1][::-1])
 
 
 def _simplified(job: Product, target: Target) -> _Problem:
-    """FoldStep batch axes into the rows, and compute the transposed product instead if that suits better."""
+    """Merge batch axes into the rows, and compute the transposed product instead if that suits better."""
     *batch, rows, columns = job.output.shape
     mantissa_bits = dict(zip(("left", "right"), job.mantissa_bits, strict=True))
     operands = {
-        name: _Operand(
+        name: _MatrixOperand(
             layout,
             Place(index, layout.offset_bits, *layout.stride_bits[-2:]),
             layout.stride_bits[:-2],
@@ -155,17 +157,17 @@ def _simplified(job: Product, target: Target) -> _Problem:
         )
         for index, (name, layout) in enumerate(job.operands.items())
     }
-    problem = _fold_batch(_Problem(rows, columns, job.left.shape[-1], tuple(batch), operands))
+    problem = _merge_batch(_Problem(rows, columns, job.left.shape[-1], tuple(batch), operands))
     if job.scales or job.shifts or job.left.dtype.is_integer != job.right.dtype.is_integer:
         return problem
     swapped = {"left": "right", "right": "left"}
     operands = {name: problem.operands[swapped.get(name, name)].transposed() for name in operands}
-    other = _fold_batch(problem._replace(rows=problem.columns, columns=problem.rows, operands=operands))
+    other = _merge_batch(problem._replace(rows=problem.columns, columns=problem.rows, operands=operands))
     return min(problem, other, key=lambda choice: _cost(choice, target))
 
 
-def _fold_batch(problem: _Problem) -> _Problem:
-    """Matrices that meet the same right operand are one taller matrix, if their rows are evenly spaced."""
+def _merge_batch(problem: _Problem) -> _Problem:
+    """Merge into one taller matrix those that meet the same right operand and have evenly spaced rows."""
     rows, batch, operands = problem.rows, list(problem.batch), dict(problem.operands)
     tall = [name for name in operands if name in ("output", "left", "addend")]
     for axis in reversed(range(len(batch))):
@@ -188,38 +190,34 @@ def _cost(problem: _Problem, target: Target) -> float:
     rows, columns, depth, batch, operands = problem
     lanes, right = word_lanes(target), operands["right"]
 
-    def packing(operand: _Operand) -> int:
+    def packing(operand: _MatrixOperand) -> int:
         return 8 if operand.is_dense(ROWS) or operand.is_dense(COLUMNS) else 4 * lanes
 
     if rows <= _FEW_ROWS[ROWS] and right.is_dense(ROWS):
-        multiplying = rows * _round_up(columns, dots.TILE_COLUMNS) * (depth / lanes + 4)
+        multiplying = rows * round_up(columns, dots.TILE_COLUMNS) * (depth / lanes + 4)
     elif rows <= _FEW_ROWS[COLUMNS] and right.is_dense(COLUMNS):
-        multiplying = (rows + 1) * _round_up(columns, strips.piece_columns(target)) * depth / lanes
+        multiplying = (rows + 1) * round_up(columns, strips.patch_columns(target)) * depth / lanes
     else:
         multiplying = (
-            (rows + packing(right)) * _round_up(columns, blocks.panel_columns(target)) * depth / lanes
+            (rows + packing(right)) * round_up(columns, blocks.panel_columns(target)) * depth / lanes
         )
     multiplying += packing(operands["left"]) * rows * depth / lanes
-    storing = (
-        rows
-        * columns
-        * (2 / lanes if operands["output"].is_dense(COLUMNS) else 0.5 if _output_axis(problem) == ROWS else 4)
-    )
+    if operands["output"].is_dense(COLUMNS):
+        per_store = 2 / lanes
+    else:
+        per_store = 0.5 if _output_axis(problem) == ROWS else 4  # transposed in registers, or one at a time
+    storing = rows * columns * per_store
     return math.prod(batch) * (multiplying + storing)
 
 
-def _round_up(length: int, multiple: int) -> int:
-    return -(-length // multiple) * multiple
-
-
 def _even_block(length: int, most: int, multiple: int) -> int:
-    """The length of equal blocks, as few as can be, that is a multiple of one number and at most another."""
-    count = -(-length // (most // multiple * multiple))
-    return _round_up(-(-length // count), multiple)
+    """The block size that cuts `length` most evenly into the fewest blocks: a `multiple`, up to `most`."""
+    count = divide_up(length, most // multiple * multiple)
+    return round_up(divide_up(length, count), multiple)
 
 
 def _dots_tile_rows(rows: int, target: Target) -> int:
-    most = 4 if target.vector_bits == 512 or target.is_arm else 2
+    most = 4 if target.vector_registers == 32 else 2
     return 1 if rows == 1 else 2 if rows == 2 else most
 
 
@@ -234,7 +232,7 @@ def _strips_block(problem: _Problem, target: Target) -> tuple[int, int, int]:
     shared = problem.columns * math.prod(problem.batch) // _ENOUGH_UNITS
     least = 8 * _STRIP_BYTES // problem.operands["right"].layout.width_bits
     most = min(max(shared, least), strips.TOTAL_WORDS // problem.rows)
-    return problem.rows, _even_block(problem.columns, most, strips.piece_columns(target)), 0
+    return problem.rows, _even_block(problem.columns, most, strips.patch_columns(target)), 0
 
 
 def _blocks_block(problem: _Problem, target: Target) -> tuple[int, int, int]:
@@ -242,8 +240,10 @@ def _blocks_block(problem: _Problem, target: Target) -> tuple[int, int, int]:
     rows, columns, _, batch, _ = problem
     words = blocks.CHUNK_WORDS
     block_columns = _even_block(columns, blocks.PANEL_WORDS // words, blocks.panel_columns(target))
-    units = math.prod(batch) * -(-columns // block_columns)
-    most = max(_LEAST_BLOCK_ROWS, _round_up(-(-rows // -(-_ENOUGH_UNITS // units)), blocks.TILE_ROWS[0]))
+    units = math.prod(batch) * divide_up(columns, block_columns)
+    most = max(
+        _LEAST_BLOCK_ROWS, round_up(divide_up(rows, divide_up(_ENOUGH_UNITS, units)), blocks.TILE_ROWS[0])
+    )
     return (
         _even_block(rows, min(most, blocks.TOTAL_WORDS // block_columns), blocks.TILE_ROWS[0]),
         block_columns,
@@ -253,15 +253,15 @@ def _blocks_block(problem: _Problem, target: Target) -> tuple[int, int, int]:
 
 def _pack_left(
     problem: _Problem, arithmetic: Arithmetic, step: int, in_chunks: bool, target: Target
-) -> tuple[Piece, _Operand, int]:
+) -> tuple[Piece, _MatrixOperand, int]:
     """The piece that packs the left operand, the packed operand, and its size in bytes."""
     rows, _, depth, batch, operands = problem
     left, lanes, per_word = operands["left"], word_lanes(target), arithmetic.word_elements
     along = ROWS if rows > 1 and left.is_dense(ROWS) and not left.is_dense(COLUMNS) else COLUMNS
-    words = _round_up(_round_up(depth, step) // per_word, lanes)
+    words = round_up(round_up(depth, step) // per_word, lanes)
     row_words = min(words, blocks.CHUNK_WORDS) if in_chunks else words
-    chunk_bits = (_round_up(rows, lanes) if along == ROWS else rows) * row_words * WORD_BITS
-    size_bits = chunk_bits * -(-words // row_words)
+    chunk_bits = (round_up(rows, lanes) if along == ROWS else rows) * row_words * WORD_BITS
+    size_bits = chunk_bits * divide_up(words, row_words)
     # A matrix that the batch repeats is packed once.
     distinct = tuple(
         length if stride else 1 for length, stride in zip(batch, left.batch_strides, strict=True)
@@ -270,8 +270,16 @@ def _pack_left(
         size_bits * math.prod(distinct[axis + 1 :]) if length > 1 else 0
         for axis, length in enumerate(distinct)
     )
-    packed = _Operand(left.layout, Place(_SCRATCH, 0, row_words * WORD_BITS, chunk_bits), strides)
-    sizes = Sizes(rows, words * per_word, depth, _PACKING_ROWS, row_words * per_word, 0, 0)
+    packed = _MatrixOperand(left.layout, Place(_SCRATCH, 0, row_words * WORD_BITS, chunk_bits), strides)
+    sizes = Sizes(
+        rows=rows,
+        columns=words * per_word,
+        depth=depth,
+        block_rows=_PACKING_ROWS,
+        block_columns=row_words * per_word,
+        block_words=0,
+        group=0,
+    )
     grid, size_bytes = _grid(sizes, distinct, [packed, left]), math.prod(distinct) * size_bits // 8
     piece = Piece(LeftPacking(arithmetic, left.storage(along)), grid.words(), grid.units, 2 * size_bytes)
     return piece, packed, size_bytes

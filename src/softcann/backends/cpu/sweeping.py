@@ -1,14 +1,14 @@
-"""Turning a sweep job into a kernel: the axis that its tiles lie along, their size, and its units."""
+"""Planning a sweep: the axis that its tiles lie along, their size, and its work units."""
 
 import math
 from collections.abc import Sequence
 
-from softcann.backends.cpu.geometry import power_of_two
-from softcann.backends.cpu.pieces import UNIT_BYTES, Piece, schedule_blocks
+from softcann.backends.cpu.pieces import Piece, schedule_blocks, size_unit
 from softcann.backends.job import Axis, IndexedAxis, SweepJob, axes_of, merged
+from softcann.kernels.counts import floor_power_of_two
 from softcann.kernels.expression import Apply, applications_in
 from softcann.kernels.short_lines import ShortLines
-from softcann.kernels.sweeps import KEPT_BYTES, FoldStep, Sweep, SweepOperand, WriteStep
+from softcann.kernels.sweeps import SAVED_BYTES, FoldStep, Sweep, SweepOperand, WriteStep
 from softcann.kernels.target import Target
 from softcann.kernels.tiles import TileAccess
 from softcann.views import Layout
@@ -19,14 +19,15 @@ _SHORT_LINE = 128  # up to here, the work that is done once a line is worth shar
 _PARTS = 4  # vectors in a full tile: enough independent sums to hide an addition's latency
 _BEYOND_CORE_BYTES = 1 << 20  # where the data no longer stays in a core's own caches
 _PREFETCH_FROM_BYTES = 32 << 20  # where the data is beyond the caches
-_ROW_PREFETCH_BYTES = 2048
+_ROW_PREFETCH_BYTES = 2048  # how far ahead along a line
+_UNITS = 64  # that a large job is cut into
 
 
 def plan_sweep(job: SweepJob, target: Target) -> list[Piece]:
     axes = axes_of(job.layouts)
     elements = math.prod(axis.length for axis in axes)
     sizes_bytes = [_size_bytes(job, axes, operand) for operand in range(len(job.layouts))]
-    leader = max(range(len(sizes_bytes)), key=sizes_bytes.__getitem__)
+    leader = max(range(len(sizes_bytes)), key=sizes_bytes.__getitem__)  # the largest operand sets the order
 
     def in_memory_order(chosen: Sequence[Axis]) -> list[Axis]:
         return merged(sorted(chosen, key=lambda axis: -(abs(axis.strides[leader]) or math.inf)))
@@ -56,14 +57,21 @@ def plan_sweep(job: SweepJob, target: Target) -> list[Piece]:
         # Down a column the processor sees no pattern, so the next tile of each row is asked for.
         next_tile_bytes = extent * job.layouts[leader].width_bits // 8
         prefetch_bytes = _ROW_PREFETCH_BYTES if is_along_line else next_tile_bytes
-    lanes = min(extent, register_lanes)
-    shared = _worth_keeping(job, swept[0].length) if is_along_line and len(swept) == 1 else None
-    sweep = Sweep(job.steps, operands, len(swept), is_along_line, extent, lanes, prefetch_bytes, shared)
+    sweep = Sweep(
+        job.steps,
+        operands,
+        swept_axes=len(swept),
+        is_along_line=is_along_line,
+        extent=extent,
+        lanes=min(extent, register_lanes),
+        prefetch_bytes=prefetch_bytes,
+        saved=_worth_saving(job, swept[0].length) if is_along_line and len(swept) == 1 else None,
+    )
 
-    unit_bytes = min(max(UNIT_BYTES, footprint_bytes // 64), 32 * UNIT_BYTES)
+    unit_bytes = size_unit(footprint_bytes, _UNITS)
     lines = elements // math.prod(axis.length for axis in swept)
     area = max(lines * unit_bytes // footprint_bytes, 1)
-    columns = min(column.length, max(power_of_two(area), extent))
+    columns = min(column.length, max(floor_power_of_two(area), extent))
     block = min(row.length, max(area // columns, 1)), columns
     if footprint_bytes >= _BEYOND_CORE_BYTES and column.length < 2 * columns:
         sweep = sweep._replace(scattered_rows=_scattered_rows(job, column))
@@ -84,7 +92,7 @@ def _in_groups(job: SweepJob, sweep: Sweep, row: Axis, swept: Sequence[Axis]) ->
     """The kernel for many short lines, if the job has those. It gives the same bits."""
     if not sweep.is_along_line or len(swept) > 1 or swept[0].length > _SHORT_LINE:
         return None
-    if sweep.kept or any(write.scans for write in job.writes) or not 1 < sweep.lanes <= row.length:
+    if sweep.saved or any(write.scans for write in job.writes) or not 1 < sweep.lanes <= row.length:
         return None
     uniform = frozenset(
         number
@@ -94,11 +102,11 @@ def _in_groups(job: SweepJob, sweep: Sweep, row: Axis, swept: Sequence[Axis]) ->
     return ShortLines(sweep, uniform, is_one_tile=swept[0].length == sweep.extent)
 
 
-def _worth_keeping(job: SweepJob, length: int) -> Apply | None:
+def _worth_saving(job: SweepJob, length: int) -> Apply | None:
     """A fold's expression that the last step computes again, as softmax does its exponentials."""
     last = job.steps[-1]
     for fold in (step for step in job.steps[:-1] if isinstance(step, FoldStep)):
-        fits = length * fold.identity.type.bits // 8 <= KEPT_BYTES
+        fits = length * fold.identity.type.bits // 8 <= SAVED_BYTES
         is_costly = len(applications_in(fold.expression)) > 1
         if (
             fits
@@ -111,6 +119,7 @@ def _worth_keeping(job: SweepJob, length: int) -> Apply | None:
 
 
 def _size_bytes(job: SweepJob, axes: Sequence[Axis], operand: int) -> int:
+    """About how much of an operand the job touches."""
     if operand in job.positions:
         return 0
     moved = [operand, *(axis.indices for axis in job.indexed[operand])]
@@ -145,7 +154,7 @@ def _tile_axis(job: SweepJob, candidates: Sequence[Axis], leader: int) -> Axis |
 
 
 def _scattered_rows(job: SweepJob, column: Axis) -> tuple[int, ...]:
-    """The operands of which each row of the job picks much of one dense line, in an order of its own."""
+    """The gathered operands to prefetch: those of which each row picks much of one contiguous axis."""
 
     def is_picked_over(layout: Layout, axis: IndexedAxis) -> bool:
         is_dense = axis.stride_bits == layout.width_bits >= 8
@@ -169,7 +178,7 @@ def _only_moves(job: SweepJob) -> bool:
 
 
 def _lane_bits(job: SweepJob, along: Axis | None) -> int:
-    """Most sweeps compute in 32 bits. A long one that only folds or moves 16-bit codes needs no more."""
+    """The width of a lane: 32 bits, or 16 in a long sweep that only folds or moves codes that narrow."""
     if not along or along.length <= _SHORT_LINE:
         return 32
     widths = [layout.width_bits for layout, stride in zip(job.layouts, along.strides, strict=True) if stride]
@@ -189,6 +198,7 @@ def _extent(job: SweepJob, along: Axis, lanes: int) -> int:
 
 
 def _known_stride(stride_bits: int, width_bits: int, extent: int) -> int | None:
+    """A stride in elements if it is worth compiling in, or else None."""
     stride, is_fractional = divmod(stride_bits, width_bits)
     if width_bits < 8:  # a packed window may start at any bit, so it must be a run of whole bytes
         return stride if stride == 0 or (stride == 1 and extent * width_bits % 8 == 0) else None
@@ -202,4 +212,4 @@ def _operand(job: SweepJob, number: int, tiled: Axis, swept: Sequence[Axis], ext
     is_output = any(write.output == number for write in job.writes)
     is_fixed = not (is_output or any(axis.strides[each] for axis in swept for each in (number, *indices)))
     access = TileAccess(width_bits, (stride,), is_shifted=width_bits < 8)
-    return SweepOperand(access, is_fixed, number in job.positions, indices)
+    return SweepOperand(access, is_fixed, is_position=number in job.positions, indices=indices)

@@ -8,12 +8,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from softcann.backends.cpu.pool import MAXIMUM_THREADS, STATE_BYTES, THREADS
+from softcann.backends.cpu.pool import APART_BYTES, MAXIMUM_THREADS, STATE_BYTES, THREADS
 from softcann.errors import AclnnError
+from softcann.kernels.counts import round_up
 
-_memory = ctypes.create_string_buffer(STATE_BYTES + 128)
+_memory = ctypes.create_string_buffer(STATE_BYTES + APART_BYTES)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_memory))  # workers outlive the interpreter
-STATE = (ctypes.addressof(_memory) + 127) & -128
+STATE = round_up(ctypes.addressof(_memory), APART_BYTES)
 _threads = ctypes.c_int64.from_address(STATE + THREADS)
 
 

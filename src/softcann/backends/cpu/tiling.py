@@ -1,24 +1,40 @@
-"""Turning a job into loops, and dividing their work into units."""
+"""Planning a map: its loops, their blocks, and how they use the caches.
+
+    a job's rows and columns           one block, which is a work unit
+    +--------+--------+----------+     +------+------+------+
+    | block  | block  | the last |     | tile | tile | tile |      `geometry` chooses the tile, and
+    +--------+--------+ takes    +     +------+------+------+      `kernels.tiles` moves it through
+    | block  | block  | the rest |     | tile | tile | tile |      registers
+    +--------+--------+----------+     +------+------+------+
+
+A job's *footprint* is the bytes that it reads and writes. The thresholds are fixed, not read from the
+processor, and none of them changes a result.
+"""
 
 import itertools
 import math
 
-from softcann.backends.cpu.geometry import SMALL_ELEMENTS, Roles, assign_roles, choose_geometry, power_of_two
-from softcann.backends.cpu.pieces import UNIT_BYTES, Piece, schedule_blocks
+from softcann.backends.cpu.geometry import SMALL_ELEMENTS, Roles, assign_roles, choose_geometry
+from softcann.backends.cpu.pieces import LEAST_UNIT_BYTES, Piece, schedule_blocks, size_unit
 from softcann.backends.job import Axis, Job
 from softcann.kernels.blocks import COLUMN, ROW
+from softcann.kernels.counts import divide_up, floor_power_of_two
 from softcann.kernels.expression import is_idempotent
 from softcann.kernels.loops import Loop
 from softcann.kernels.target import LINE_BYTES, Target
 
-_BEYOND_CACHE_BYTES = 40 << 20  # from here it pays to prefetch
-_STREAMING_BYTES = 64 << 20  # and from here, to write lines without reading them first
-_SPARSE_BYTES = 24 << 20  # the reach from which a fill that skips gaps is prefetched
-_PREFETCH_BYTES = 4096
-_STREAMING_RUN_BYTES = 12 << 10
-_STAGE_ROWS, _STAGE_ROW_BYTES = 64, 512  # a stage of 32 KiB stays in the first-level cache
+_BEYOND_CACHE_BYTES = 40 << 20  # a footprint that the last-level cache is taken not to hold, so it prefetches
+_STREAMING_BYTES = 64 << 20  # from this footprint, stores bypass the cache, which saves reading their lines
+_SPARSE_BYTES = 24 << 20  # the span from which an output with gaps is prefetched
+_PREFETCH_BYTES = 4096  # a page ahead, as hardware prefetchers stop at a page's end
+_STREAMING_RUN_BYTES = 16 << 10  # the shortest run to stream, so that its ragged ends are a small part
+# The part of a staging buffer in use is 32 KiB, for the first-level cache; twice that for inputs of a byte or
+# less. With room for a last block that is twice as wide, it takes 68 or 136 KiB of stack.
+_STAGING_ROWS, _STAGING_ROW_BYTES = 64, 512
 _CROWDED_BYTES = 1024  # rows that lie a multiple of this apart compete for a few of a cache's sets
 _STAGED_FROM_BYTES = 1 << 20  # below this, the second-level cache holds both sides
+_ALIGNED_FROM_TILES = 8  # aligning a row costs one more tile, which a shorter row does not repay
+_UNITS = 128  # that a large job is cut into
 
 
 def plan_loops(job: Job, target: Target) -> list[Piece]:
@@ -51,37 +67,46 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
         math.prod(axis.length for axis in axes if axis.strides[operand]) * width // 8
         for operand, width in enumerate(widths)
     )
-    stage = _stage(roles, widths, footprint_bytes)
-    roles = roles._replace(is_staged=stage is not None)
+    staging = _staging(roles, widths, footprint_bytes)
+    roles = roles._replace(is_staged=staging is not None)
     tile, order, lanes, accesses = choose_geometry(roles, widths, offsets, elements < SMALL_ELEMENTS, target)
     writes_once = not is_idempotent(job.expression) and any(map(job.matches_output, job.inputs))
-    loop = Loop(job.expression, accesses, tile, order, lanes, writes_once, staging=stage)
-    if stage:
-        block = stage[0], 8 * stage[1] // widths[0]
+    loop = Loop(
+        job.expression,
+        accesses,
+        tile=tile,
+        order=order,
+        lanes=lanes,
+        writes_once=writes_once,
+        staging=staging,
+    )
+    if staging:
+        block = staging[0], 8 * staging[1] // widths[0]
     else:
         block = _size_block(loop, roles, elements, footprint_bytes)
-        loop = loop._replace(aligns=elements >= SMALL_ELEMENTS and block[COLUMN] >= 8 * tile[COLUMN])
+        has_long_rows = block[COLUMN] >= _ALIGNED_FROM_TILES * tile[COLUMN]
+        loop = loop._replace(aligns=elements >= SMALL_ELEMENTS and has_long_rows)
     low, high = job.output.reach_bytes
     is_sparse = high - low >= max(_SPARSE_BYTES, 2 * footprint_bytes - LINE_BYTES)
     if footprint_bytes >= _BEYOND_CACHE_BYTES or is_sparse:
         loop = loop._replace(prefetch_bytes=_PREFETCH_BYTES if roles.transposed is None else 2 * LINE_BYTES)
-    if footprint_bytes >= (_BEYOND_CACHE_BYTES if stage else _STREAMING_BYTES) and target.is_x86:
+    if footprint_bytes >= (_BEYOND_CACHE_BYTES if staging else _STREAMING_BYTES) and target.is_x86:
         loop = loop._replace(streams=_pays_to_stream(loop, roles, block, target))
     shares_bytes = accesses[0].is_shifted or accesses[0].skipped or job.output.overlaps_itself
     schedule = schedule_blocks(accesses, offsets, roles.outer, roles.tiled, block)
-    return Piece(loop, schedule.words(), schedule.units, footprint_bytes, not shares_bytes)
+    return Piece(loop, schedule.words(), schedule.units, footprint_bytes, is_divisible=not shares_bytes)
 
 
-def _stage(roles: Roles, widths: list[int], footprint_bytes: int) -> tuple[int, int] | None:
+def _staging(roles: Roles, widths: list[int], footprint_bytes: int) -> tuple[int, int] | None:
     """The rows, and bytes a row, of a `StagingBuffer`, if this is a transpose that gains from one."""
     if roles.transposed is None or len(widths) != 2 or len(roles.tiled) != 2:
         return None
     (output_bits, input_bits), (rows, columns) = widths, roles.tiled
-    is_plain = (columns.strides[0], rows.strides[1]) == (output_bits, input_bits)
-    if not is_plain or input_bits > 32 or output_bits < 8:
+    is_dense = (columns.strides[0], rows.strides[1]) == (output_bits, input_bits)
+    if not is_dense or input_bits > 32 or output_bits < 8:
         return None
-    stage_rows = max(_STAGE_ROWS, 2 * 8 * LINE_BYTES // max(input_bits, 8))  # two lines of each input row
-    if rows.length < stage_rows or columns.length * output_bits < 8 * _STAGE_ROW_BYTES:
+    buffer_rows = max(_STAGING_ROWS, 2 * 8 * LINE_BYTES // max(input_bits, 8))  # two lines of each input row
+    if rows.length < buffer_rows or columns.length * output_bits < 8 * _STAGING_ROW_BYTES:
         return None
     if footprint_bytes >= _BEYOND_CACHE_BYTES:
         pays = input_bits <= output_bits  # a wider input is better read a few long rows at a time
@@ -90,7 +115,7 @@ def _stage(roles: Roles, widths: list[int], footprint_bytes: int) -> tuple[int, 
         pays = footprint_bytes >= _STAGED_FROM_BYTES and any(
             bits % (8 * _CROWDED_BYTES) == 0 for bits in pitches_bits
         )
-    return (stage_rows, _STAGE_ROW_BYTES) if pays else None
+    return (buffer_rows, _STAGING_ROW_BYTES) if pays else None
 
 
 def _pays_to_stream(loop: Loop, roles: Roles, block: tuple[int, int], target: Target) -> bool:
@@ -104,14 +129,12 @@ def _pays_to_stream(loop: Loop, roles: Roles, block: tuple[int, int], target: Ta
 
 def _size_block(loop: Loop, roles: Roles, elements: int, footprint_bytes: int) -> tuple[int, int]:
     """Rows and columns in one unit of work: whole tiles, or all that there is."""
-    unit_bytes = UNIT_BYTES
-    if roles.transposed is None:
-        unit_bytes = min(max(UNIT_BYTES, footprint_bytes // 128), 32 * UNIT_BYTES)
+    unit_bytes = size_unit(footprint_bytes, _UNITS) if roles.transposed is None else LEAST_UNIT_BYTES
     element_bits = footprint_bytes * 8 // elements + 1
     area = 8 * unit_bytes // (element_bits * math.prod(loop.tile[COLUMN + 1 :]))
 
     def fit(side: int, wanted: int) -> int:
-        return min(roles.tiled[side].length, max(power_of_two(wanted), loop.tile[side]))
+        return min(roles.tiled[side].length, max(floor_power_of_two(wanted), loop.tile[side]))
 
     if roles.transposed is not None:
         least_rows, least_columns = _transposed_block(loop, roles, roles.transposed, footprint_bytes)
@@ -120,11 +143,12 @@ def _size_block(loop: Loop, roles: Roles, elements: int, footprint_bytes: int) -
     # Rows that repeat an input share a unit, so that it is fetched once for several of them.
     repeats = min(roles.tiled[ROW].length, 4) if 0 in roles.tiled[ROW].strides[1:] else 1
     columns = fit(COLUMN, area // repeats)
-    return fit(ROW, -(-area // columns) * 3 // 2), columns
+    rows = divide_up(area, columns)
+    return fit(ROW, rows * 3 // 2), columns  # `fit` rounds down, so this is about the nearest power of two
 
 
 def _transposed_block(loop: Loop, roles: Roles, transposed: int, footprint_bytes: int) -> tuple[int, int]:
-    """The least rows and columns. The wider operand gets the longer runs."""
+    """The least rows and columns in a transpose's block. The wider operand gets the longer runs."""
     output_bits, input_bits = (loop.accesses[each].width_bits for each in (0, transposed))
     if input_bits > output_bits:
         return 1024, 32

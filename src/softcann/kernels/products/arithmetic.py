@@ -9,6 +9,7 @@ from softcann.kernels.target import Target
 from softcann.kernels.vector import F32, S16, S32, Type, Vector
 
 WORD_BITS = 32
+LANE_BYTES = WORD_BITS // 8  # the size of a word, and of a total
 
 
 class _BFloatType(ir.Type):  # type: ignore[misc]
@@ -22,6 +23,8 @@ _BFLOAT = _BFloatType()
 
 
 class Arithmetic(Enum):
+    """The multiply-add instruction of a product, which settles what a word holds."""
+
     FLOAT32 = "f32"
     BFLOAT16_PAIRS = "bf16"  # the processor's dot product, which takes subnormal inputs and sums for zero
     INT16_PAIRS = "i16"
@@ -58,7 +61,8 @@ class Arithmetic(Enum):
                 f"llvm.x86.{name}", total.llvm.type, left.view(S16).llvm, right.view(S16).llvm
             )
             return total + Vector(emitter, llvm, S32, lanes)
-        return total + ((left << 16) >> 16) * ((right << 16) >> 16) + (left >> 16) * (right >> 16)
+        with_low_halves = total + ((left << 16) >> 16) * ((right << 16) >> 16)  # the shifts extend signs
+        return with_low_halves + (left >> 16) * (right >> 16)
 
 
 def word_lanes(target: Target) -> int:

@@ -24,6 +24,7 @@ class Scaling(NamedTuple):
 
 
 UNSCALED = Scaling()
+_TOP_NIBBLE = 28  # the bit where a word's last nibble starts
 
 
 def to_float32(codes: Vector, dtype: DType) -> Vector:
@@ -58,7 +59,7 @@ def load_words_across(
 
 
 def words_across(lines: Sequence[Vector], storage: Storage, arithmetic: Arithmetic) -> Vector:
-    """The same from codes that are loaded already: one line's, or a pair's."""
+    """A register of words, from the codes of one line across the depth, or of a pair of lines."""
     first, *others = (_elements(codes, storage, arithmetic) for codes in lines)
     return interleave(first, *others).view(arithmetic.type) if others else first
 
@@ -82,10 +83,10 @@ def _load_elements(
         table = scaling.apply(to_float32(function.constants(range(16), U8), dtype))
         return _look_up_nibbles(function, address, table)
     elif dtype.kind is Kind.SIGNED:
-        values = _raised_nibbles(function, address, lanes).as_signed() >> 28
+        values = _raised_nibbles(function, address, lanes).as_signed() >> _TOP_NIBBLE
         return scaling.apply(values.to(F32)) if is_float32 else values.to(S16)
     else:
-        codes = (_raised_nibbles(function, address, lanes) >> 28).to(U8)
+        codes = (_raised_nibbles(function, address, lanes) >> _TOP_NIBBLE).to(U8)
     return _elements(codes, storage, arithmetic, scaling)
 
 
@@ -103,7 +104,7 @@ def _raised_nibbles(function: Function, address: Vector, lanes: int) -> Vector:
         spread = function.load(address, Type("u", 4 * lanes)).to(U32).splat(lanes)
     else:
         spread = function.load(address, U32, lanes // 8).shuffle([lane // 8 for lane in range(lanes)])
-    return spread << function.constants([28 - 4 * (lane % 8) for lane in range(lanes)], U32)
+    return spread << function.constants([_TOP_NIBBLE - 4 * (lane % 8) for lane in range(lanes)], U32)
 
 
 def _look_up_nibbles(function: Function, address: Vector, table: Vector) -> Vector:

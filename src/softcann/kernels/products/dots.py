@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from softcann.kernels.function import Function, Variable, new_module
+from softcann.kernels.counts import divide_up
+from softcann.kernels.function import Variable, new_kernel
+from softcann.kernels.products.arithmetic import LANE_BYTES
 from softcann.kernels.products.decoding import load_words_along
 from softcann.kernels.products.matrices import COLUMNS, Storage
-from softcann.kernels.products.units import Form, ProductUnit
+from softcann.kernels.products.operands import Form, ProductUnit
 from softcann.kernels.target import LINE_BYTES, Target
 from softcann.kernels.vector import Vector, split, where
 
@@ -28,7 +30,7 @@ def step_elements(right: Storage) -> int:
 
 @dataclass(frozen=True)
 class Dots:
-    """The kernel. Its left operand is rows of words, padded with zeros to whole steps."""
+    """The dot-product kernel. Its left operand is rows of words, padded with zeros to whole steps."""
 
     form: Form
     tile_rows: int
@@ -38,9 +40,9 @@ class Dots:
         return f"dots_{self.tile_rows}_{self.form.name}"
 
     def build(self, target: Target, name: str) -> Any:
-        module = new_module(target)
-        _Tracer(ProductUnit(Function(module, target, name, 3), self.form), self.tile_rows).trace()
-        return module
+        function = new_kernel(target, name)
+        _Tracer(ProductUnit(function, self.form), self.tile_rows).trace()
+        return function.module
 
 
 class _Tracer:
@@ -50,14 +52,17 @@ class _Tracer:
 
     def trace(self) -> None:
         function, unit, height = self.function, self.unit, self.height
-        totals, pitch = function.reserve_lines(4 * TOTAL_WORDS), unit.sizes.block_columns * 4
+        totals = function.reserve_lines(LANE_BYTES * TOTAL_WORDS)
+        pitch = unit.sizes.block_columns * LANE_BYTES
         with (
-            function.count(0, (unit.columns + (TILE_COLUMNS - 1)) // TILE_COLUMNS) as across,
+            function.count(0, divide_up(unit.columns, TILE_COLUMNS)) as across,
             function.count(0, (unit.rows + (height - 1)).truncating_divide(height)) as down,
         ):
             tile = self._tile(unit.row + down * height, unit.column + across * TILE_COLUMNS)
             for line, total in enumerate(tile):
-                function.store(totals + (down * height + line) * pitch + across * (4 * TILE_COLUMNS), total)
+                function.store(
+                    totals + (down * height + line) * pitch + across * (LANE_BYTES * TILE_COLUMNS), total
+                )
         unit.write(totals, pitch)
         function.finish()
 
@@ -70,11 +75,8 @@ class _Tracer:
         columns = (unit.right.shape[COLUMNS] - column).at_most(TILE_COLUMNS)
         lines = [(columns - 1).at_most(line) for line in range(TILE_COLUMNS)]
         totals = [function.variable(function.constant(0, type, TILE_COLUMNS)) for _ in rows]
-        done, group, group_end = (
-            function.variable(0),
-            function.variable(0),
-            function.variable(unit.sizes.group),
-        )
+        done = function.variable(0)
+        group, group_end = function.variable(0), function.variable(unit.sizes.group)
         with function.loop() as leave_if:
             # Whole steps are read in place. A last, partial step is a section of its own, read from a copy.
             start = done.get()
@@ -84,7 +86,7 @@ class _Tracer:
             sums = [[function.variable(function.constant(0, type, unit.lanes)) for _ in lines] for _ in rows]
             with function.count(0, count // step) as turn:
                 depth = start + turn * step
-                left = [first + depth * (4 // self.arithmetic.word_elements) for first in rows]
+                left = [first + depth * (LANE_BYTES // self.arithmetic.word_elements) for first in rows]
                 self._prefetch(address, pitch, turn, column, group.get())
                 for line, first in enumerate(weights):
                     at = first + turn * (step * unit.form.right.width_bits // 8)
@@ -99,7 +101,7 @@ class _Tracer:
         return [total.get() for total in totals]
 
     def _prefetch(self, weights: Vector, pitch: Vector, turn: Vector, column: Vector, group: Vector) -> None:
-        """Ask for one step's worth of a later tile, naming no cache line twice."""
+        """Prefetch one step's worth of a later tile, and no cache line twice."""
         function, unit = self.function, self.unit
         step_bytes = self.step * unit.form.right.width_bits // 8
         later = weights + pitch * _AHEAD_COLUMNS
@@ -124,7 +126,7 @@ class _Tracer:
             address = right + part * elements * storage.width_bits // 8
             weights = load_words_along(function, address, storage, arithmetic, scaling)
             for row, total in zip(left, sums, strict=True):
-                words = function.load(row + 4 * unit.lanes * part, arithmetic.type, unit.lanes)
+                words = function.load(row + LANE_BYTES * unit.lanes * part, arithmetic.type, unit.lanes)
                 total.set(arithmetic.accumulate(total.get(), words, weights))
 
 

@@ -13,7 +13,7 @@ _COPY_BYTES = 16  # moved at a time where a line is dense
 
 
 class Storage(NamedTuple):
-    """What a kernel's code knows of an operand."""
+    """An operand's dtype and direction of reading, which a kernel's code depends on."""
 
     dtype: DType
     width_bits: int
@@ -91,10 +91,10 @@ class Matrix(NamedTuple):
 
 def _window_copier(caller: Function, width_bits: int) -> str:
     """The name of the module's function that copies a window of such elements."""
-    name, module = f"copy_window_{width_bits}", caller.builder.module
+    name, module = f"copy_window_{width_bits}", caller.module
     if name in module.globals:
         return name
-    function = Function(module, caller.target, name, 8)
+    function = Function(module, caller.target, name, arguments=8)
     function.llvm.linkage = "internal"
     copy, lines, base, position, pitch, stride, lines_inside, count = function.arguments
     copy_pitch = WINDOW_ELEMENTS * width_bits // 8

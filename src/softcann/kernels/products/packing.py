@@ -3,18 +3,20 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from softcann.kernels.function import Function, new_module
-from softcann.kernels.products.arithmetic import Arithmetic, word_lanes
+from softcann.kernels.counts import divide_up
+from softcann.kernels.function import new_kernel
+from softcann.kernels.products.arithmetic import LANE_BYTES, Arithmetic, word_lanes
 from softcann.kernels.products.decoding import UNSCALED, Scaling, load_words_across, load_words_along
 from softcann.kernels.products.matrices import COLUMNS, ROWS, Matrix, Storage
-from softcann.kernels.products.units import WORDS, ProductUnit, Unit
+from softcann.kernels.products.operands import WORDS, ProductUnit
+from softcann.kernels.products.units import Unit
 from softcann.kernels.shuffles import transposed
 from softcann.kernels.target import Target
 from softcann.kernels.vector import Vector
 
 
 class Packer(NamedTuple):
-    """Packs squares of words, a register long on each side."""
+    """A tracer of copies from a matrix into squares of words, a register long on each side."""
 
     source: Matrix
     depth_axis: int  # the source's axis that the product sums over
@@ -70,24 +72,21 @@ class LeftPacking:
 
     @property
     def name(self) -> str:
-        return f"pack_{self.left.dtype}_as_{self.arithmetic.value}" + (
-            "_transposed" if self.left.along == ROWS else ""
-        )
+        suffix = "_transposed" if self.left.along == ROWS else ""
+        return f"pack_{self.left.dtype}_as_{self.arithmetic.value}{suffix}"
 
     def build(self, target: Target, name: str) -> Any:
-        function = Function(module := new_module(target), target, name, 3)
-        unit, lanes = Unit(function, 2), word_lanes(target)
+        function = new_kernel(target, name)
+        unit, lanes = Unit(function, operands=2), word_lanes(target)
         shape = unit.sizes.rows, unit.sizes.depth
         scratch = unit.matrix(0, WORDS, shape)
         packer = Packer(unit.matrix(1, self.left, shape), COLUMNS, self.arithmetic)
-        block, step = (
-            unit.column.truncating_divide(unit.sizes.block_columns),
-            lanes * self.arithmetic.word_elements,
-        )
-        with function.count(0, (unit.rows + (lanes - 1)) // lanes) as band:
+        block = unit.column.truncating_divide(unit.sizes.block_columns)
+        step = lanes * self.arithmetic.word_elements
+        with function.count(0, divide_up(unit.rows, lanes)) as band:
             row, rows = unit.row + band * lanes, (unit.rows - band * lanes).at_most(lanes)
             with function.count(0, unit.columns // step) as part:
-                destination = scratch.address_of(row, block) + part * (4 * lanes)
+                destination = scratch.address_of(row, block) + part * (LANE_BYTES * lanes)
                 packer.pack(row, unit.column + part * step, rows, destination, scratch.strides[ROWS] >> 3)
         function.finish()
-        return module
+        return function.module

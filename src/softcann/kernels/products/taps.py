@@ -14,8 +14,10 @@ from functools import reduce
 from typing import NamedTuple
 
 from softcann.kernels.floats import code_type
+from softcann.kernels.products.arithmetic import LANE_BYTES
 from softcann.kernels.products.decoding import words_across
-from softcann.kernels.products.units import ProductUnit
+from softcann.kernels.products.matrices import ROWS
+from softcann.kernels.products.operands import ProductUnit
 from softcann.kernels.vector import U8, Vector, where
 
 
@@ -28,13 +30,13 @@ class _Row(NamedTuple):
 
 
 def pack_taps(
-    unit: ProductUnit, word: Vector, words: Vector, column: Vector, panel: Vector, width: int
+    unit: ProductUnit, *, word: Vector, words: Vector, column: Vector, panel: Vector, width: int
 ) -> None:
     """Fill a panel, `width` columns wide, with so many words of depth from `word` on."""
     function, storage, arithmetic = unit.function, unit.right.storage, unit.form.arithmetic
     code, lanes, taps = code_type(storage.dtype), unit.lanes, unit.sizes.group
     # Words that lie `taps` apart hold the same taps of later channels, and so share their masks.
-    channels_bytes = (unit.right.strides[0] >> 3) * arithmetic.word_elements
+    channels_bytes = (unit.right.strides[ROWS] >> 3) * arithmetic.word_elements
     with function.count(0, taps.at_most(words)) as first:
         depth = (word + first) * arithmetic.word_elements
         rows = [_row(unit, depth + element, column, width) for element in range(arithmetic.word_elements)]
@@ -52,7 +54,7 @@ def pack_taps(
                     for part in range(width // lanes):
                         offset = moved.get() + part * lanes * code.bits // 8
                         codes = [load(row.address + offset, row.masks[part], is_whole) for row in rows]
-                        place = panel + (at.get() * width + part * lanes) * 4
+                        place = panel + (at.get() * width + part * lanes) * LANE_BYTES
                         function.store(place, words_across(codes, storage, arithmetic))
                     at.set(at.get() + taps)
                     moved.set(moved.get() + channels_bytes)
@@ -68,6 +70,5 @@ def _row(unit: ProductUnit, number: Vector, column: Vector, width: int) -> _Row:
         function.load(unit.visible.window(tap, column + offset, 1, unit.lanes)[0], U8, unit.lanes).differs(0)
         for offset in range(0, width, unit.lanes)
     ]
-    return _Row(
-        unit.right.address_of(channel, start), masks, (start >= 0) & (start + width <= unit.sizes.columns)
-    )
+    address = unit.right.address_of(channel, start)
+    return _Row(address, masks, is_inside=(start >= 0) & (start + width <= unit.sizes.columns))

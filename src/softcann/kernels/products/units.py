@@ -1,19 +1,13 @@
-"""A product kernel's run-time words, and the part of the work that one unit of it does."""
+"""The run-time words of a product or attention kernel, and the work unit that a call finds in them."""
 
 import math
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple
 
-from softcann.dtypes import float32
-from softcann.kernels.cast import cast
+from softcann.kernels.counts import Number, divide_up
 from softcann.kernels.function import Function
-from softcann.kernels.products.arithmetic import WORD_BITS, Arithmetic, word_lanes
-from softcann.kernels.products.decoding import Scaling, to_float32
-from softcann.kernels.products.matrices import ROWS, Matrix, Storage
-from softcann.kernels.shuffles import transposed
-from softcann.kernels.vector import S32, Vector, where
-
-Number = TypeVar("Number", int, Vector)
+from softcann.kernels.products.matrices import Matrix, Storage
+from softcann.kernels.vector import Vector
 
 
 class Sizes(NamedTuple, Generic[Number]):
@@ -47,7 +41,7 @@ class Grid(NamedTuple):
     @property
     def units(self) -> int:
         sizes = self.sizes
-        blocks = -(-sizes.rows // sizes.block_rows) * -(-sizes.columns // sizes.block_columns)
+        blocks = divide_up(sizes.rows, sizes.block_rows) * divide_up(sizes.columns, sizes.block_columns)
         return blocks * math.prod(axis[0] for axis in self.batch)
 
     def words(self) -> list[int]:
@@ -55,7 +49,7 @@ class Grid(NamedTuple):
 
 
 class Unit:
-    """The block of one unit, traced from a `Grid`'s words."""
+    """The block that a kernel was called for, traced from a `Grid`'s words and the unit's number."""
 
     def __init__(self, function: Function, operands: int) -> None:
         self.function = function
@@ -93,114 +87,3 @@ class Unit:
         base = self.function.word(self._addresses, place.address_index)
         strides = place.row_stride, place.column_stride
         return Matrix(self.function, storage, base, self._positions[operand], strides, shape)
-
-
-WORDS = Storage(float32, WORD_BITS)  # of a left operand that is ready to multiply, whatever the arithmetic
-
-
-class Form(NamedTuple):
-    """What the code of a product depends on. Its operands come in this order, with the left one second."""
-
-    arithmetic: Arithmetic
-    saturate: bool
-    output: Storage
-    right: Storage
-    addend: Storage | None
-    scales: Storage | None
-    offsets: Storage | None
-    alpha: Storage | None
-    beta: Storage | None
-    shifts: Storage | None
-    visible: Storage | None
-
-    @property
-    def name(self) -> str:
-        return f"{self.arithmetic.value}_by_{self.right.dtype}_to_{self.output.dtype}"
-
-
-class ProductUnit(Unit):
-    """A unit's operands, and the steps that every product kernel takes with them."""
-
-    def __init__(self, function: Function, form: Form) -> None:
-        extras = form.addend, form.scales, form.offsets, form.alpha, form.beta, form.shifts, form.visible
-        super().__init__(function, 3 + sum(storage is not None for storage in extras))
-        self.form, self.lanes = form, word_lanes(function.target)
-        rows, columns, depth = self.sizes[:3]
-        self.output = self.matrix(0, form.output, (rows, columns))
-        self.left = self.matrix(1, WORDS, (rows, depth))
-        self.right = self.matrix(2, form.right, (depth, columns))
-        operands = iter(range(3, 3 + len(extras)))
-        self.addend, self.scales, self.offsets, self.alpha, self.beta, self.shifts, self.visible = (
-            storage and self.matrix(next(operands), storage, (length, columns))
-            for storage, length in zip(extras, (rows, depth, depth, rows, rows, depth, depth), strict=True)
-        )
-        self._weights = [
-            each and each.code_at(0, 0).splat(self.lanes).as_float() for each in (self.alpha, self.beta)
-        ]
-
-    def scaling_of_column(self, group: Vector, column: Vector) -> Scaling:
-        """One column's scale and offset, in every lane."""
-        return Scaling(
-            *(
-                matrix and to_float32(matrix.code_at(group, column).splat(self.lanes), matrix.storage.dtype)
-                for matrix in (self.scales, self.offsets)
-            )
-        )
-
-    def scaling_from(self, group: Vector, column: Vector) -> Scaling:
-        """The scales and offsets of a register of columns."""
-        return Scaling(
-            *(
-                matrix and to_float32(matrix.codes_from(group, column, self.lanes), matrix.storage.dtype)
-                for matrix in (self.scales, self.offsets)
-            )
-        )
-
-    def write(self, totals: Vector, pitch_bytes: Vector) -> None:
-        """Finish the block's totals, and store them in the output."""
-        function, lanes = self.function, self.lanes
-        parts = (self.columns + (lanes - 1)) // lanes
-        if self.form.output.along == ROWS:
-            self._write_columns(totals, pitch_bytes, parts)
-            return
-        with function.count(0, self.rows) as row, function.count(0, parts) as part:
-            total = function.load(
-                totals + row * pitch_bytes + part * (4 * lanes), self.form.arithmetic.type, lanes
-            )
-            self._store(self.output, self.addend, self.row + row, self.column + part * lanes, total)
-
-    def _write_columns(self, totals: Vector, pitch_bytes: Vector, parts: Vector) -> None:
-        """The same for an output whose columns are dense: each square of totals is transposed first."""
-        function, lanes, type = self.function, self.lanes, self.form.arithmetic.type
-        output = self.output._replace(shape=(self.row + self.rows, self.sizes.columns)).transposed()
-        addend, square = self.addend and self.addend.transposed(), function.reserve_lines(4 * lanes * lanes)
-        with function.count(0, parts) as part, function.count(0, (self.rows + (lanes - 1)) // lanes) as band:
-            rows = ((band * lanes + line).at_most(self.rows - 1) for line in range(lanes))
-            registers = [
-                function.load(totals + row * pitch_bytes + part * (4 * lanes), type, lanes) for row in rows
-            ]
-            for number, register in enumerate(transposed(registers)):
-                function.store(square + 4 * lanes * number, register)
-            with function.count(0, (self.columns - part * lanes).at_most(lanes)) as line:
-                total = function.load(square + line * (4 * lanes), type, lanes)
-                self._store(output, addend, self.column + part * lanes + line, self.row + band * lanes, total)
-
-    def _store(
-        self, output: Matrix, addend: Matrix | None, row: Vector, column: Vector, total: Vector
-    ) -> None:
-        """Weigh a register of totals and the addend, round their sum, and store it."""
-        form, (alpha, beta) = self.form, self._weights
-        total = _weighted(total, alpha)
-        if addend:
-            codes = addend.codes_from(row, column, self.lanes)
-            total += _weighted(
-                codes.view(S32) if total.type == S32 else to_float32(codes, addend.storage.dtype), beta
-            )
-        if total.type.is_float and form.output.dtype is not float32:
-            total = cast(total.as_unsigned(), float32, form.output.dtype, form.saturate, None, form.saturate)
-        output.store(row, column, total)
-
-
-def _weighted(term: Vector, weight: Vector | None) -> Vector:
-    """A weight of 0 drops the term, even if that is NaN."""
-    return term if weight is None else where(weight.equals(0), 0, term * weight)
