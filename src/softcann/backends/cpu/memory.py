@@ -23,13 +23,13 @@ _OBJECT_HEADER_BYTES = object.__basicsize__
 _word_at, _byte_at = ctypes.c_size_t.from_address, ctypes.c_uint8.from_address
 
 # Memory fresh from the system must be cleared page by page, which takes longer than most casts do, and the C
-# library often hands large blocks straight back. So the last two are kept. The largest are marked as the
-# system's to take back.
+# library often hands large blocks straight back. So the last two that were freed are kept, as *spares*. From
+# _MARKED_BYTES on, a spare is marked with MADV_FREE, so that the system can take its pages if it needs them.
 _MARKED_BYTES = 64 << 20
 _LEAST_RECYCLED_BYTES, _MOST_RECYCLED_BYTES = 4_000_000, 512 << 20
 _HUGE_PAGE_BYTES = 2 << 20
-_spares: deque["_Block"] = deque(maxlen=2)
-_leased: dict[weakref.ref["_Lease"], "_Block"] = {}
+_spares: deque["_Mapping"] = deque(maxlen=2)
+_leased: dict[int, tuple[weakref.ref[Any], "_Mapping"]] = {}  # by the id of a weak reference to the owner
 atexit.register(_leased.clear)  # so that no callback runs while Python takes this module apart
 
 
@@ -44,12 +44,13 @@ def bytes_address(data: bytes) -> int:
 
 
 def allocate(layout: Layout) -> tuple[object, int]:
+    """The owner and the address of new memory for a layout. See `Backend.allocate`."""
     size_bytes = layout.reach_bytes[1]
     owner: object
     try:
         if _LEAST_RECYCLED_BYTES <= size_bytes < _MOST_RECYCLED_BYTES:
-            owner = lease = _Lease(size_bytes)
-            address = lease.block.address
+            block = _take_spare(size_bytes) or _Mapping(size_bytes)
+            owner, address = _lease(block), block.address
         else:
             # NumPy asks for huge pages, which makes the first write to a large block several times quicker.
             owner = _empty(size_bytes + _ALIGNMENT, _BYTE)
@@ -73,31 +74,34 @@ def prefer_huge_pages(address: int, size_bytes: int) -> None:
         ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
-class _Block:
+class _Mapping:
     """A mapping of whole huge pages."""
 
     def __init__(self, size_bytes: int) -> None:
         self.size_bytes = -(-size_bytes // _HUGE_PAGE_BYTES) * _HUGE_PAGE_BYTES
         try:
-            self.mapping = mmap.mmap(-1, self.size_bytes, access=mmap.ACCESS_COPY)
+            self.memory = mmap.mmap(-1, self.size_bytes, access=mmap.ACCESS_COPY)
         except OSError as error:
             raise MemoryError(f"Cannot allocate {size_bytes} bytes: {error.strerror}.") from None
         with suppress(OSError, AttributeError):  # a system without huge pages
-            self.mapping.madvise(mmap.MADV_HUGEPAGE)
-        self.address = array_address(np.frombuffer(self.mapping, _BYTE))
+            self.memory.madvise(mmap.MADV_HUGEPAGE)
+        self.address = array_address(np.frombuffer(self.memory, _BYTE))
 
 
-class _Lease:
-    """The owner of a block while a tensor uses it. When it dies, the block becomes a spare."""
+def _lease(block: _Mapping) -> object:
+    """An owner for a block while a tensor uses it. When the owner dies, the block becomes a spare.
 
-    __slots__ = ("__weakref__", "block")
+    It is an array because the cycle collector ignores those. The collector calls weak references back before
+    it runs finalisers, which may still read the tensor.
+    """
+    owner = np.frombuffer(block.memory, _BYTE)
+    reference = weakref.ref(owner, _keep_spare)
+    _leased[id(reference)] = reference, block
+    return owner
 
-    def __init__(self, size_bytes: int) -> None:
-        self.block = _take_spare(size_bytes) or _Block(size_bytes)
-        _leased[weakref.ref(self, _keep_spare)] = self.block
 
-
-def _take_spare(size_bytes: int) -> _Block | None:
+def _take_spare(size_bytes: int) -> _Mapping | None:
+    """A spare that is large enough, and at most about a quarter larger."""
     for block in list(_spares):
         if size_bytes <= block.size_bytes <= size_bytes * 5 // 4 + _HUGE_PAGE_BYTES:
             try:
@@ -116,14 +120,14 @@ def _has_memory_limit() -> bool:
     return limit(resource.RLIMIT_AS)[0] != unlimited or limit(resource.RLIMIT_DATA)[0] != unlimited
 
 
-def _keep_spare(lease: weakref.ref[_Lease]) -> None:
-    block = _leased.pop(lease)
+def _keep_spare(reference: weakref.ref[Any]) -> None:
+    _, block = _leased.pop(id(reference))
     if _has_memory_limit():
         _spares.clear()
         return
     if block.size_bytes >= _MARKED_BYTES:
         try:
-            block.mapping.madvise(mmap.MADV_FREE)
+            block.memory.madvise(mmap.MADV_FREE)
         except (OSError, AttributeError):  # a system that cannot take pages back gets the whole mapping
             return
     _spares.append(block)
