@@ -285,7 +285,7 @@ def test_the_hand_off_orders_memory_and_calls_only_thread_functions():
         "PyThread_acquire_lock_timed",
         "PyThread_release_lock",
         *("pthread_create", "pthread_detach", "pthread_sigmask", "sigfillset"),
-        *("sched_getaffinity", "sched_getcpu", "sched_setaffinity"),
+        *("getpid", "sched_getaffinity", "sched_getcpu", "sched_setaffinity"),
         "call_worker",
         "take_units",
     }

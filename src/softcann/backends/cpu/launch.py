@@ -15,6 +15,7 @@ from softcann.backends.cpu.builtin import binder, load_with_python
 from softcann.backends.cpu.compiled import Compiled, compiled
 from softcann.backends.cpu.memory import bytes_address
 from softcann.backends.cpu.pieces import Piece
+from softcann.backends.cpu.thread_calls import KNOWS_STACKS, ThreadFunction
 from softcann.backends.cpu.threads import STATE, get_num_threads
 from softcann.kernels.counts import divide_up
 from softcann.kernels.function import WORD_BYTES, Function, new_module
@@ -27,6 +28,9 @@ ABSOLUTE, VERDICT = -1, -2
 _BYTES_PER_THREAD = 96 << 10  # below this, waking a worker costs more than it saves
 _GIL_BYTES = 32 << 10  # below this, the work is done sooner than the GIL could change hands
 _CLAIM_BYTES = 1 << 20  # the least that a thread takes from another; less only moves data between caches
+
+_STACK_BYTES = 256 << 10  # that a kernel may need: a product keeps about 170 KiB of buffers there
+_NO_THREAD = -1  # a status beside those of `run`
 
 # A table starts with these words. Then come its hazards, and then its launches.
 _NEEDS_PYTHON, _RELEASES_GIL, _MOST_OPERANDS, _HAZARDS, _LAUNCHES, _HEADER_WORDS = range(6)
@@ -101,7 +105,29 @@ def _run(function: Function) -> None:
     function.finish(function.constant(0))
 
 
-def _run_from_python(function: Function) -> None:
+def _run_as_thread(function: Function) -> None:
+    """Trace a thread's entry. Its argument points to three words: a table, a frame, and room for a status."""
+    (call,) = function.arguments
+    status = function.invoke("run", function.word(call, 0), function.word(call, 1), result=S64)
+    function.store(call + 2 * WORD_BYTES, status)
+    function.finish(function.constant(0))
+
+
+def _run_with_enough_stack(function: ThreadFunction, table: Vector, frame: Vector) -> Vector:
+    """Call `run`, on a new thread if this one has too little stack. The C library does so for its callers."""
+    if not KNOWS_STACKS:
+        return function.invoke("run", table, frame, result=S64)
+    call, is_short = function.reserve(3), function.lacks_stack(_STACK_BYTES)
+    for index, word in enumerate((table, frame, function.constant(_NO_THREAD))):
+        function.store(call + index * WORD_BYTES, word)
+    with function.when(is_short):
+        function.start_thread(function.address_of(function.module.globals["run_as_thread"]), call, waits=True)
+    with function.when(~is_short):
+        function.invoke("run_as_thread", call, result=S64)
+    return function.word(call, 2)
+
+
+def _run_from_python(function: ThreadFunction) -> None:
     """Trace `run` as a built-in function, which is bound to the table and takes the frame as arguments."""
     bound, arguments, count = function.arguments
     table = function.invoke("PyBytes_AsString", bound, result=S64)
@@ -112,9 +138,11 @@ def _run_from_python(function: Function) -> None:
     releases_gil, thread_state = function.word(table, _RELEASES_GIL).differs(0), function.variable(0)
     with function.when(releases_gil):
         thread_state.set(function.invoke("PyEval_SaveThread", result=S64))
-    status = function.invoke("run", table, frame, result=S64)
+    status = _run_with_enough_stack(function, table, frame)
     with function.when(releases_gil):
         function.invoke("PyEval_RestoreThread", thread_state.get())
+    with function.when(status.equals(_NO_THREAD)):
+        function.finish(function.invoke("PyErr_NoMemory", result=S64))
     function.finish(function.invoke("PyBool_FromLong", status, result=S64))
 
 
@@ -123,7 +151,8 @@ def _trace() -> Any:
     module = new_module(target)
     pool.add_pool(module, target, STATE)
     _run(Function(module, target, "run", arguments=2, returns=True))
-    _run_from_python(Function(module, target, "run_from_python", arguments=3, returns=True))
+    _run_as_thread(Function(module, target, "run_as_thread", arguments=1, returns=True))
+    _run_from_python(ThreadFunction(module, target, "run_from_python", arguments=3, returns=True))
     return module
 
 
