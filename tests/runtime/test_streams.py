@@ -282,6 +282,27 @@ stream = softcann.Stream()
     assert python("-c", script).stdout == "done\n"
 
 
+def test_exit_waits_for_a_daemon_thread_that_compiles():
+    """The handler runs after softcann's own, so other threads must be able to compile until then."""
+    script = """
+import atexit, threading, time
+atexit.register(lambda: (work.set(), began.wait()))
+import softcann
+from softcann.backends import llvm
+work, began = threading.Event(), threading.Event()
+
+def compile_slowly():
+    work.wait()
+    with llvm.LOCK:
+        began.set()
+        time.sleep(0.3)
+        print("compiled", flush=True)
+
+threading.Thread(target=compile_slowly, daemon=True).start()
+"""
+    assert python("-c", script).stdout == "compiled\n"
+
+
 def interrupt_at(step, action):
     """Raise KeyboardInterrupt at one of the places where Python handles signals: a call's start or end."""
     steps = itertools.count()

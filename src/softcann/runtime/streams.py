@@ -4,6 +4,7 @@ Ctrl-C can interrupt a caller between any two calls. So callers change shared st
 wait on locks of their own: `threading.Event` holds a lock that an interrupt can leave held.
 """
 
+import atexit
 import logging
 import os
 import sys
@@ -18,6 +19,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
+from softcann.backends import llvm
 from softcann.errors import AclnnError
 
 _log = logging.getLogger("softcann")
@@ -186,6 +188,24 @@ def _orphan_workers() -> None:
     _workers.clear()
 
 
+class _CompilerStop:
+    """Keeps daemon threads out of LLVM once Python exits, or its static destructors would crash them.
+
+    An exit handler may still wait for a thread that compiles. So this acts when `atexit` drops its
+    reference, which is after the last handler.
+    """
+
+    is_exiting = False  # `multiprocessing` also drops the handlers, as a child starts
+
+    def __call__(self) -> None:
+        self.is_exiting = True
+
+    def __del__(self) -> None:
+        if self.is_exiting:
+            llvm.LOCK.acquire()
+
+
+atexit.register(_CompilerStop())
 weakref.finalize(_workers, _finish_queued_work)  # at exit
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_orphan_workers)
