@@ -36,7 +36,7 @@ def run(*command, cwd):
 
 def requirement(kind, folder):
     if kind == "git":
-        return f"git+{ROOT.as_uri()}"
+        return f"git+{ROOT.as_uri()}".replace("///", "//localhost/")  # pip wants a host after "name @"
     run(sys.executable, "-m", "build", f"--{kind}", "--outdir", folder / kind, ROOT, cwd=folder)
     return next((folder / kind).iterdir()).as_uri()
 
