@@ -27,12 +27,14 @@ _BEYOND_CACHE_BYTES = 40 << 20  # a footprint that the last-level cache is taken
 _STREAMING_BYTES = 64 << 20  # from this footprint, stores bypass the cache, which saves reading their lines
 _SPARSE_BYTES = 24 << 20  # the span from which an output with gaps is prefetched
 _PREFETCH_BYTES = 4096  # a page ahead, as hardware prefetchers stop at a page's end
-_STREAMING_RUN_BYTES = 16 << 10  # the shortest run to stream, so that its ragged ends are a small part
+_STREAMING_RUN_BYTES = 12 << 10  # the shortest run to stream, so that its ragged ends are a small part
 # The part of a staging buffer in use is 32 KiB, for the first-level cache; twice that for inputs of a byte or
 # less. With room for a last block that is twice as wide, it takes 68 or 136 KiB of stack.
 _STAGING_ROWS, _STAGING_ROW_BYTES = 64, 512
+# A widening transpose beyond the cache does better with a strip of one tile, and tall blocks.
+_STRIP_ROWS, _STRIP_BLOCK_ROWS = 16, 512
 _CROWDED_BYTES = 1024  # rows that lie a multiple of this apart compete for a few of a cache's sets
-_STAGED_FROM_BYTES = 1 << 20  # below this, the second-level cache holds both sides
+_STAGED_FROM_BYTES = 2 << 20  # below this, the second-level caches hold both sides
 _ALIGNED_FROM_TILES = 8  # aligning a row costs one more tile, which a shorter row does not repay
 _UNITS = 128  # that a large job is cut into
 
@@ -68,7 +70,8 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
         for operand, width in enumerate(widths)
     )
     staging = _staging(roles, widths, footprint_bytes)
-    roles = roles._replace(is_staged=staging is not None)
+    is_strip = staging is not None and staging[0] == _STRIP_ROWS
+    roles = roles._replace(is_staged=staging is not None and not is_strip)
     tile, order, lanes, accesses = choose_geometry(roles, widths, offsets, elements < SMALL_ELEMENTS, target)
     writes_once = not is_idempotent(job.expression) and any(map(job.matches_output, job.inputs))
     loop = Loop(
@@ -81,7 +84,8 @@ def _plan_piece(job: Job, target: Target, offsets: list[int], axes: list[Axis]) 
         staging=staging,
     )
     if staging:
-        block = staging[0], 8 * staging[1] // widths[0]
+        rows = min(_STRIP_BLOCK_ROWS, roles.tiled[ROW].length) if is_strip else staging[0]
+        block = rows, 8 * staging[1] // widths[0]
     else:
         block = _size_block(loop, roles, elements, footprint_bytes)
         has_long_rows = block[COLUMN] >= _ALIGNED_FROM_TILES * tile[COLUMN]
@@ -110,6 +114,7 @@ def _staging(roles: Roles, widths: list[int], footprint_bytes: int) -> tuple[int
         return None
     if footprint_bytes >= _BEYOND_CACHE_BYTES:
         pays = input_bits <= output_bits  # a wider input is better read a few long rows at a time
+        buffer_rows = _STRIP_ROWS if input_bits < output_bits else buffer_rows
     else:
         pitches_bits = rows.strides[0], columns.strides[1]
         pays = footprint_bytes >= _STAGED_FROM_BYTES and any(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from softcann.backends.job import Axis, Job
 from softcann.dtypes import Kind
 from softcann.errors import AclnnError
+from softcann.kernels.counts import ceil_power_of_two
 from softcann.kernels.expression import Apply
 from softcann.kernels.gpu.loops import GpuKernel
 from softcann.kernels.gpu.runs import RunAccess
@@ -50,10 +51,6 @@ def plan_grids(job: Job, misalignments: Sequence[int]) -> list[LaunchGrid]:
 def main_kernel(job: Job) -> GpuKernel:
     """The kernel that does most of a job at aligned addresses."""
     return plan_grids(job, [0] * len(job.layouts))[0].kernel
-
-
-def _ceil_power_of_two(number: int) -> int:
-    return 1 << (number - 1).bit_length()
 
 
 class _Planner:
@@ -118,7 +115,7 @@ class _Planner:
         if self.widths[operand] >= 4 * self.widths[0] or self.widths[0] >= 4 * self.widths[operand]:
             height = 32 if self.widths[operand] > self.widths[0] else min(128, elements // 16)
         height = min(
-            max(height, elements // _ceil_power_of_two(columns.length)), _ceil_power_of_two(rows.length)
+            max(height, elements // ceil_power_of_two(columns.length)), ceil_power_of_two(rows.length)
         )
         tile = height, elements // height
         runs = [
@@ -138,7 +135,7 @@ class _Planner:
         length, strides = axes[-1]
         run = math.gcd(length, self._longest_run([0, *(n for n, stride in enumerate(strides) if stride)]))
         # A thread folds four runs or more, which spreads the cost of the barriers.
-        row_threads = min(_ceil_power_of_two(max(length // (4 * run), 1)), THREADS)
+        row_threads = min(ceil_power_of_two(max(length // (4 * run), 1)), THREADS)
         return self._grid(
             offsets, axes, [1, *[run] * (len(offsets) - 1)], [-1] * len(offsets), row_threads=row_threads
         )
