@@ -1,7 +1,7 @@
 """Whole models through torch_npu, beside PyTorch's CPU back end: `python -m benchmarks.models`.
 
 It needs the clients' environment (`make test-clients`), and downloads the models. Both sides run in one
-process, taking turns, and each side's output is checked against the other's before it is timed.
+process, taking turns, and softcann's output is checked against the CPU's in float32 before it is timed.
 """
 
 import argparse
@@ -116,17 +116,24 @@ def cases():
     yield "SmolLM2 training step", "float32", causal, SMOL, training, lambda: text(SMOL, 2, 128)
 
 
+def relative_error(got, expected):
+    """Logits mean the same after a common shift, and GPT-2's lie far from 0, so the means are taken out."""
+    spread = (expected - expected.mean()).norm() if expected.ndim else expected.abs()
+    error = got - expected
+    return (error - error.mean() if error.ndim else error).norm() / spread
+
+
 def measure(dtype, loader, name, workload, make_input, rounds):
     """The best seconds on the CPU and on softcann."""
     torch.manual_seed(0)
     model, inputs = loader.from_pretrained(name, dtype=getattr(torch, dtype)), make_input()
+    # The reference is in float32: two 16-bit results differ by the rounding errors of both.
+    expected = workload(copy.deepcopy(model).float(), inputs)()[0].double()
     runs = workload(copy.deepcopy(model), inputs), workload(model.npu(), inputs.npu())
-    expected, got = (run()[0].double() for run in runs)
-    # Logits mean the same after a common shift, and GPT-2's lie far from 0.
-    spread = (expected - expected.mean()).norm() if expected.ndim else expected.abs()
-    error = got - expected
-    if not (error - error.mean() * bool(error.ndim)).norm() <= DTYPES[dtype] * spread:
-        raise AssertionError(f"the outputs differ by {error.norm() / spread:.3g}")
+    theirs, ours = (relative_error(run()[0].double(), expected) for run in runs)
+    if not ours <= DTYPES[dtype]:
+        raise AssertionError(f"softcann is {ours:.3g} from float32's result, and PyTorch {theirs:.3g}")
+    print(f"errors: PyTorch {theirs:.3g}, softcann {ours:.3g}", file=sys.stderr)
     seconds = [[], []]
     for _, side in itertools.product(range(rounds), (0, 1)):
         wait_until_idle()
